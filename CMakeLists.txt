@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(outrider VERSION 0.1.0 LANGUAGES CXX)
+
+option(OUTRIDER_TESTS "Build the tests" ON)
+option(OUTRIDER_WERROR "Treat compiler warnings as errors" OFF)
+set(OUTRIDER_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO for when nvcc is found")
+set(OUTRIDER_SANITIZE "" CACHE STRING "Sanitizers for host code, as -fsanitize takes them")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/targets.cmake)
+find_package(Threads REQUIRED)
+
+foreach(folder config kernels engine server)
+  add_subdirectory(${folder})
+endforeach()
+
+if(OUTRIDER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,18 @@
+# What every host target shares: includes from the root, warnings and sanitizers.
+add_library(outrider_options INTERFACE)
+target_include_directories(outrider_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(outrider_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${OUTRIDER_WERROR}>>:-Werror>")
+if(OUTRIDER_SANITIZE)
+  target_compile_options(outrider_options INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${OUTRIDER_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+  target_link_options(outrider_options INTERFACE -fsanitize=${OUTRIDER_SANITIZE})
+endif()
+
+# outrider_library(name SOURCES a.cpp ... [PUBLIC targets...] [PRIVATE targets...])
+function(outrider_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC outrider_options ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()

@@ -1,0 +1,91 @@
+// The engine as the server sees it. Every method is safe from any thread, and none waits for a step.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "config/engine_settings.h"
+#include "engine/request.h"
+#include "engine/text/tokenizer.h"
+
+namespace outrider::engine {
+
+// The request cannot be served as it is; nothing was queued.
+class RequestError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The reader's end of one request. Destroying it cancels the request within a step.
+class Generation {
+ public:
+  Generation() = default;
+  Generation(const Generation&) = delete;
+  Generation& operator=(const Generation&) = delete;
+  virtual ~Generation() = default;
+
+  // Everything since the last call, perhaps nothing. A sequence whose output is not taken pauses.
+  [[nodiscard]] virtual Output take() = 0;
+};
+
+struct ModelInfo {
+  std::string architecture;
+  std::string name;
+  std::string file_type;      // "Q4_K_M"
+  std::string chat_template;  // empty if the model has none
+  std::string device;         // what really runs it: "cuda:0 (NVIDIA H100 80GB HBM3)"
+  int vocab_size = 0;
+  int width = 0;
+  int trained_context_tokens = 0;
+  int context_tokens = 0;  // in effect; a prompt must be shorter
+  int max_sequences = 0;   // in effect
+  int64_t num_parameters = 0;
+  size_t file_bytes = 0;
+};
+
+struct MemoryUse {
+  std::string pool;
+  std::string purpose;
+  size_t num_bytes = 0;
+};
+
+// Totals count from start-up.
+struct EngineStats {
+  uint64_t num_prompt_tokens = 0;
+  uint64_t num_generated_tokens = 0;
+  uint64_t num_steps = 0;
+  double prompt_seconds = 0;
+  double generation_seconds = 0;
+  int num_running = 0;
+  int num_queued = 0;
+  int num_context_tokens_used = 0;
+  std::vector<MemoryUse> memory;
+};
+
+class Engine {
+ public:
+  Engine() = default;
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  virtual ~Engine() = default;  // cancels what is left, and joins the engine's thread
+
+  [[nodiscard]] virtual const ModelInfo& model() const = 0;
+  [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
+  [[nodiscard]] virtual EngineStats stats() const = 0;
+
+  // `on_output` is called on the engine's thread when take() goes from having nothing to having something, and never
+  // after the Generation's destructor has returned. It must only wake the reader. Throws RequestError.
+  [[nodiscard]] virtual std::unique_ptr<Generation> submit(Request request, std::function<void()> on_output) = 0;
+};
+
+// Loads the model, warms it up and starts the engine's thread. Throws an exception whose message is fit to show.
+// If the device fails later, open requests finish with kError, and `on_fatal_error` is called once.
+std::unique_ptr<Engine> start_engine(const config::EngineSettings& settings,
+                                     std::function<void(const std::string&)> on_fatal_error);
+
+}  // namespace outrider::engine

@@ -1,0 +1,148 @@
+// The one interface between the engine and a device.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels/matrix.h"
+#include "kernels/ops.h"
+#include "kernels/sampling.h"
+#include "kernels/step.h"
+
+namespace outrider::kernels {
+
+// The device failed, ran out of memory, or cannot run a shape. The message names the cause.
+class BackendError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct DeviceInfo {
+  std::string backend;  // "reference", "cpu" or "cuda"
+  std::string name;     // "NVIDIA H100 80GB HBM3", "AVX2, 8 threads"
+  std::string pool;     // the memory it allocates from: "host" or "cuda:N"
+  // Ceilings from the device's data, for benchmarks; 0 where unknown.
+  double peak_bytes_per_second = 0;
+  double peak_flops = 0;
+};
+
+struct DeviceMemory {
+  size_t total_bytes = 0;
+  size_t free_bytes = 0;
+};
+
+// A fixed range of addresses whose first part is backed by memory, so that a pool can grow under a captured graph.
+class Region {
+ public:
+  Region() = default;
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  virtual ~Region() = default;
+
+  [[nodiscard]] virtual std::byte* data() const = 0;
+  // Backs the first `num_bytes`, rounded up to kRegionGranuleBytes, and gives back the rest. New memory reads as zero.
+  // Growing may be done while steps are queued; shrinking waits for them.
+  virtual void resize(size_t num_bytes) = 0;
+};
+
+inline constexpr size_t kRegionGranuleBytes = size_t{2} << 20U;
+
+// The largest step and the shapes that a backend must be ready for.
+struct StepLimits {
+  int max_rows = 0;
+  int max_runs = 0;            // slots count from 0 up to this
+  int max_outputs = 0;         // rows with logits
+  int max_context_tokens = 0;  // of one sequence
+  int max_matrix_inputs = 0;
+  int vocab_size = 0;
+  std::optional<AttentionShape> attention;
+  std::optional<DeltaNetShape> delta_net;
+  std::optional<ExpertsShape> experts;
+};
+
+struct WorkspaceBytes {
+  size_t device = 0;   // the caller provides it
+  size_t staging = 0;  // host memory that the backend takes itself, because it must be page-locked
+};
+
+struct KernelTime {
+  std::string name;
+  int num_launches = 0;
+  double seconds = 0;
+};
+
+// Used by one thread at a time. Ops are queued in order and may run later; none allocates device memory.
+// A step is: set_step, ops (directly or inside replay), sample, and later collect.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual DeviceInfo info() const = 0;
+  // As the driver reports it; empty for the host.
+  [[nodiscard]] virtual std::optional<DeviceMemory> memory() const = 0;
+  [[nodiscard]] virtual DType activation_type() const = 0;  // F32 or F16
+
+  // Sizes, in multiples of 256 bytes. They touch no device, and throw BackendError for a shape that it cannot run.
+  [[nodiscard]] virtual size_t matrix_bytes(const MatrixSpec& spec) const = 0;
+  [[nodiscard]] virtual size_t kv_page_bytes(const AttentionShape& shape) const = 0;
+  [[nodiscard]] virtual size_t delta_state_bytes(const DeltaNetShape& shape) const = 0;
+  [[nodiscard]] virtual WorkspaceBytes workspace_bytes(const StepLimits& limits) const = 0;
+
+  // Addresses only, until the region is resized. It must not outlive the backend.
+  [[nodiscard]] virtual std::unique_ptr<Region> reserve(size_t max_bytes) = 0;
+  // Both wait for queued ops and for the copy.
+  virtual void upload(void* destination, std::span<const std::byte> source) = 0;
+  virtual void download(std::span<std::byte> destination, const void* source) = 0;
+
+  // Comes before any load_matrix or step. `workspace` is workspace_bytes(limits).device of zeroed memory. Calling it
+  // again starts afresh: recorded replays and uncollected results are dropped.
+  virtual void prepare(const StepLimits& limits, std::byte* workspace) = 0;
+  // Repacks one HostRows a part into `storage`, which is matrix_bytes(spec) long. The rows may be freed on return.
+  [[nodiscard]] virtual std::unique_ptr<Matrix> load_matrix(const MatrixSpec& spec, std::span<const HostRows> rows,
+                                                            std::byte* storage) = 0;
+
+  // The ops that follow work on this step's rows. The layout is copied.
+  virtual void set_step(const StepLayout& layout) = 0;
+  // Queues what `ops` queues. For one `key`, it must make the same calls with the same arguments in every step, since
+  // a backend may record them once and replay the recording in later steps of a similar size.
+  virtual void replay(int key, const std::function<void()>& ops) = 0;
+
+  // residual = the table's row for each token.
+  virtual void embed(const Matrix& table, const Stream& stream) = 0;
+  // output[rows][padded_width] = matrix * input + bias. `bias` is [num_outputs] or null, and null if gated.
+  virtual void project(const Matrix& matrix, const float* bias, Activations input, Activations output) = 0;
+  // residual += matrix * input + bias.
+  virtual void project_into_stream(const Matrix& matrix, const float* bias, Activations input,
+                                   const Stream& stream) = 0;
+  virtual void attention(const AttentionOp& op) = 0;
+  virtual void delta_net(const DeltaNetOp& op) = 0;
+  virtual void experts(const ExpertsOp& op) = 0;
+  // logits[i][num_outputs] = head * input[output_rows[i]] + bias. `logits` has room for max_outputs rows.
+  virtual void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) = 0;
+
+  // Ends a step, with one request for each output row (perhaps none). It may overwrite the logits.
+  virtual void sample(float* logits, std::span<const SampleRequest> requests) = 0;
+  // Waits for the oldest step that was ended and not yet collected. At most kMaxQueuedSteps may be outstanding.
+  [[nodiscard]] virtual std::vector<SampleResult> collect() = 0;
+  // Whether ops return before they have run, so that queueing a second step keeps the device busy.
+  [[nodiscard]] virtual bool is_asynchronous() const = 0;
+
+  // Runs `work`, which may hold whole steps, with each kernel timed alone. Empty if the backend has no such timer.
+  [[nodiscard]] virtual std::vector<KernelTime> profile(const std::function<void()>& work) {
+    work();
+    return {};
+  }
+};
+
+inline constexpr int kMaxQueuedSteps = 2;
+
+}  // namespace outrider::kernels

@@ -1,0 +1,25 @@
+// The ways to get a backend.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+
+namespace outrider::kernels {
+
+// Slow scalar FP32 code: the definition of each op.
+std::unique_ptr<Backend> make_reference_backend();
+
+// The instruction sets that this processor runs and this build has kernels for, best first.
+std::vector<std::string> cpu_instruction_sets();
+
+// 0 threads means one for each physical core that the process may use; an empty instruction set means the best.
+std::unique_ptr<Backend> make_cpu_backend(int num_threads, const std::string& instruction_set = {});
+
+// Loads the CUDA module that lies beside the program and runs a kernel on the device. Throws BackendError with the
+// reason if there is no module, no driver, no such device or no code for it.
+std::unique_ptr<Backend> make_cuda_backend(int device_index);
+
+}  // namespace outrider::kernels
