@@ -1,6 +1,7 @@
 // Text to token ids and back.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,9 +14,18 @@
 
 namespace outrider::engine {
 
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+
+  bool operator==(const ByteRange&) const = default;
+};
+
 struct EncodeOptions {
   bool add_special = false;   // BOS and EOS, where the model asks for them
   bool parse_special = true;  // the text of a control token becomes that token
+  // Sorted, disjoint parts of the text. A control token's spelling that overlaps one stays text.
+  std::span<const ByteRange> literal_ranges;
 };
 
 // Immutable, and safe to use from many threads. Token ids passed in are below vocab_size().
@@ -27,6 +37,7 @@ class Tokenizer {
   Tokenizer& operator=(const Tokenizer&) = delete;
   ~Tokenizer();
 
+  // Bytes that are not UTF-8 become the tokens of those bytes.
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
   // The inverse of encode, control tokens included. The result may be invalid UTF-8.
   [[nodiscard]] std::string decode(std::span<const TokenId> tokens) const;
