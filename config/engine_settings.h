@@ -3,11 +3,13 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 namespace outrider::config {
 
 struct EngineSettings {
   std::filesystem::path model_path;
+  std::string hub_model;              // -hf owner/repo[:quant]; the program fetches it and fills in model_path
   std::optional<int> num_gpu_layers;  // -ngl; empty takes the GPU if there is one, and 0 never touches CUDA
   int context_tokens = 0;             // -c: one pool that all sequences share; 0 is the model's own length
   int max_sequences = 0;              // -np: how many run at once; 0 lets the engine choose
