@@ -1,0 +1,27 @@
+// The header of one GGUF file.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/formats/input_file.h"
+#include "engine/formats/metadata.h"
+#include "engine/formats/model_file.h"
+
+namespace outrider::engine {
+
+struct GgufTensor {
+  TensorInfo info;
+  uint64_t offset = 0;  // from the start of the data section
+};
+
+struct GgufHeader {
+  Metadata metadata;
+  std::vector<GgufTensor> tensors;
+  uint64_t data_offset = 0;
+};
+
+// Trusts no count or offset: time and memory stay bounded whatever the file claims. Throws ModelError.
+GgufHeader read_gguf_header(const InputFile& file);
+
+}  // namespace outrider::engine
