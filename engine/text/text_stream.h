@@ -13,7 +13,7 @@ namespace outrider::engine {
 // The text ends before the stop string that is completed first; of two that end together, before the longer.
 class TextStream {
  public:
-  // Empty stop strings are ignored.
+  // Stop strings that are empty or not UTF-8 are ignored.
   explicit TextStream(std::vector<std::string> stop_strings = {});
 
   // Holds back an unfinished character and any tail that may begin a stop string. After a match it returns nothing.

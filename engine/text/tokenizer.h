@@ -39,7 +39,7 @@ class Tokenizer {
 
   // Bytes that are not UTF-8 become the tokens of those bytes.
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
-  // The inverse of encode, control tokens included. The result may be invalid UTF-8.
+  // The pieces joined, less the space that SentencePiece puts before a text. The result may be invalid UTF-8.
   [[nodiscard]] std::string decode(std::span<const TokenId> tokens) const;
   // The bytes that a token adds in the middle of a text; for a control token, its spelling.
   [[nodiscard]] std::string_view piece(TokenId token) const;
