@@ -8,6 +8,10 @@ namespace outrider::engine {
 // GGUF's values, which are also SentencePiece's.
 enum class TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
+// How GPT-2 cuts text into words; the ByteLevel pre-tokenizer implies it.
+inline constexpr const char* kGpt2SplitPattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
 namespace tokenizer_keys {
 
 inline constexpr const char* kModel = "tokenizer.ggml.model";  // "gpt2" is byte-level BPE, "llama" SentencePiece

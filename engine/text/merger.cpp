@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/formats/printable.h"
 #include "engine/text/utf8.h"
 
 namespace outrider::engine {
@@ -54,8 +55,7 @@ void Merger::read_merges(const std::vector<std::string>& merges) {
   for (size_t rank = 0; rank < merges.size(); ++rank) {
     const std::string_view merge = merges[rank];
     const auto fault = [&](const char* cause) {
-      return ModelError("the tokenizer's merge " + std::to_string(rank) + " ('" +
-                        replace_invalid_utf8(merge.substr(0, 64)) + "') " + cause);
+      return ModelError("the tokenizer's merge " + std::to_string(rank) + ", " + printable(merge) + ", " + cause);
     };
     const size_t space = merge.find(' ', 1);
     if (space == std::string_view::npos) throw fault("is not a pair");

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "engine/formats/printable.h"
 #include "engine/formats/tokenizer_keys.h"
 
 namespace outrider::engine {
@@ -12,7 +13,6 @@ namespace {
 namespace keys = tokenizer_keys;
 
 // The patterns below are those of each family's tokenizer.json, put together from the rules that they share.
-constexpr const char* kGpt2Pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr const char* kContraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
 constexpr const char* kWordLead = R"([^\r\n\p{L}\p{N}]?)";
 constexpr const char* kWhitespace = R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -42,15 +42,15 @@ Recipe named_recipe(const std::string& name) {
     return {.split_patterns = {plain_words_pattern(letters, kThreeDigits)}, .whole_words = true, .add_bos = true};
   }
   if (is({"smaug-bpe", "dbrx"})) return {.split_patterns = {plain_words_pattern(letters, kThreeDigits)}};
-  if (is({"gpt-2", "phi-2"})) return {.split_patterns = {kGpt2Pattern}};
-  if (is({"smollm", "starcoder", "refact"})) return {.split_patterns = {kOneDigit, kGpt2Pattern}};
+  if (is({"gpt-2", "phi-2"})) return {.split_patterns = {kGpt2SplitPattern}};
+  if (is({"smollm", "starcoder", "refact"})) return {.split_patterns = {kOneDigit, kGpt2SplitPattern}};
   if (is({"gpt-4o", "llama4"})) {
     return {.split_patterns = {cased_words_pattern(std::string(kContraction) + "?", kThreeDigits)},
             .whole_words = true};
   }
   if (is({"tekken"}))
     return {.split_patterns = {cased_words_pattern("", kOneDigit)}, .whole_words = true, .add_bos = true};
-  throw ModelError("the pre-tokenizer '" + name + "' (" + keys::kPre + ") is not supported");
+  throw ModelError("the pre-tokenizer " + printable(name) + " (" + keys::kPre + ") is not supported");
 }
 
 Recipe byte_level_recipe(const Metadata& metadata) {
@@ -71,7 +71,7 @@ SpacePrefix read_space_prefix(const Metadata& metadata, bool by_default) {
   if (!scheme) return SpacePrefix::kEveryRun;
   if (*scheme == "always") return SpacePrefix::kEveryRunIfMissing;
   if (*scheme == "first") return SpacePrefix::kTextIfMissing;
-  throw ModelError("the tokenizer's prepend scheme '" + *scheme + "' is not supported");
+  throw ModelError("the tokenizer's prepend scheme " + printable(*scheme) + " is not supported");
 }
 
 }  // namespace
@@ -80,7 +80,8 @@ Recipe read_recipe(const Metadata& metadata) {
   const std::optional<std::string> model = metadata.text(keys::kModel);
   if (!model) throw ModelError(std::string("there is no tokenizer: ") + keys::kModel + " is missing");
   if (*model != "gpt2" && *model != "llama") {
-    throw ModelError("the tokenizer '" + *model + "' (" + keys::kModel + ") is not supported; gpt2 and llama are");
+    throw ModelError("the tokenizer " + printable(*model) + " (" + keys::kModel +
+                     ") is not supported; gpt2 and llama are");
   }
   Recipe recipe = *model == "gpt2" ? byte_level_recipe(metadata) : Recipe{.add_bos = true};
   if (const auto* patterns = metadata.texts(keys::kSplitPatterns)) recipe.split_patterns = *patterns;

@@ -10,6 +10,7 @@
 #include <new>
 
 #include "engine/formats/metadata.h"
+#include "engine/formats/printable.h"
 
 namespace outrider::engine {
 namespace {
@@ -81,7 +82,8 @@ Splitter::Splitter(const std::vector<std::string>& patterns) {
                                          &error_offset, nullptr),
                            pcre2_code_free);
     if (!patterns_.back()) {
-      throw ModelError("the tokenizer's split pattern '" + pattern + "' is not valid: " + describe_error(error));
+      throw ModelError("the tokenizer's split pattern " + printable(pattern) +
+                       " is not valid: " + describe_error(error));
     }
     pcre2_jit_compile(patterns_.back().get(), PCRE2_JIT_COMPLETE);  // where this fails, matching is only slower
   }
