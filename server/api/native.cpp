@@ -1,0 +1,183 @@
+// llama-server's own routes.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "engine/text/utf8.h"
+#include "server/api/options.h"
+#include "server/api/prompts.h"
+#include "server/api/reply_parts.h"
+
+namespace outrider::server::api {
+namespace {
+
+constexpr int kNoSlot = -1;  // a sequence is not tied to a slot that a client could ask for again
+constexpr size_t kMaxResponseFields = 256;
+
+Json settings_json(const CompletionRequest& request) {
+  const engine::Request& options = request.options;
+  const engine::SamplingParams& sampling = options.sampling;
+  Json biases = Json::array();
+  for (const auto& [token, bias] : sampling.logit_bias) {
+    biases.push_back({{"token", token}, {"bias", finite_logprob(bias)}});
+  }
+  return {{"seed", sampling.seed.value_or(kRandomSeed)},
+          {"temperature", sampling.temperature},
+          {"top_k", sampling.top_k},
+          {"top_p", sampling.top_p},
+          {"min_p", sampling.min_p},
+          {"repeat_last_n", sampling.penalty_window_tokens},
+          {"repeat_penalty", sampling.repeat_penalty},
+          {"presence_penalty", sampling.presence_penalty},
+          {"frequency_penalty", sampling.frequency_penalty},
+          {"logit_bias", std::move(biases)},
+          {"stop", options.stop_strings},
+          {"n_predict", options.max_new_tokens},
+          {"max_tokens", options.max_new_tokens},
+          {"ignore_eos", options.ignore_end_tokens},
+          {"n_probs", std::max(0, options.num_top_logprobs)},
+          {"stream", request.stream}};
+}
+
+const char* stop_type(engine::FinishReason reason) {
+  if (reason == engine::FinishReason::kEndToken) return "eos";
+  return reason == engine::FinishReason::kStopString ? "word" : "limit";
+}
+
+// "a/b" is the member b of the member a. Null if there is none.
+const Json* find_path(const Json& object, std::string_view path) {
+  const size_t slash = path.find('/');
+  const auto member = object.find(path.substr(0, slash));
+  if (member == object.end()) return nullptr;
+  return slash == std::string_view::npos ? &*member : find_path(*member, path.substr(slash + 1));
+}
+
+class NativeFormat final : public ReplyFormat {
+ public:
+  explicit NativeFormat(const Call& call)
+      : service_(call.service), returns_tokens_(call.body["return_tokens"].boolean_or(false)) {
+    const Field fields = call.body["response_fields"];
+    if (!fields) return;
+    if (fields.array_size() > kMaxResponseFields) {
+      fields.refuse("has more than " + std::to_string(kMaxResponseFields) + " entries");
+    }
+    for (size_t i = 0; i < fields.array_size(); ++i) kept_fields_.push_back(fields.at(i).string());
+  }
+
+  Json whole(const Completion& completion) override {
+    Json results = Json::array();
+    for (const Choice& choice : completion.choices) {
+      Json result = part(completion, choice, choice.text, choice.tokens, returns_tokens_);
+      results.push_back(finished(std::move(result), completion, choice));
+    }
+    return results.size() == 1 ? std::move(results[0]) : std::move(results);
+  }
+
+  void add_text(const Completion& completion, const Choice& choice, const std::string& text,
+                std::span<const engine::TokenEvent> tokens, std::string& events) override {
+    append_json_event(events, part(completion, choice, text, tokens, /*with_ids=*/true));
+  }
+
+  void finish_choice(const Completion& completion, const Choice& choice, std::string& events) override {
+    append_json_event(events, finished(part(completion, choice, "", {}, /*with_ids=*/false), completion, choice));
+  }
+
+ private:
+  [[nodiscard]] Json part(const Completion& completion, const Choice& choice, const std::string& text,
+                          std::span<const engine::TokenEvent> tokens, bool with_ids) const {
+    Json result = {{"index", choice.index},
+                   {"content", text},
+                   {"tokens", Json::array()},
+                   {"stop", false},
+                   {"id_slot", kNoSlot},
+                   {"tokens_predicted", choice.num_tokens},
+                   {"tokens_evaluated", completion.request.prompts[choice.prompt_index].size()}};
+    const bool with_logprobs = completion.request.options.num_top_logprobs >= 0;
+    for (const engine::TokenEvent& event : tokens) {
+      if (with_ids) result["tokens"].push_back(event.token);
+      if (with_logprobs) result["completion_probabilities"].push_back(logprob_json(service_, event));
+    }
+    return result;
+  }
+
+  [[nodiscard]] Json finished(Json result, const Completion& completion, const Choice& choice) const {
+    const engine::Finish& finish = *choice.finish;
+    result["stop"] = true;
+    result["model"] = service_.model_id;
+    result["prompt"] = service_.tokenizer.decode(completion.request.prompts[choice.prompt_index]);
+    result["generation_settings"] = settings_json(completion.request);
+    result["has_new_line"] = choice.text.find('\n') != std::string::npos;
+    result["truncated"] = finish.reason == engine::FinishReason::kContextFull;
+    result["stop_type"] = stop_type(finish.reason);
+    result["stopping_word"] = finish.reason == engine::FinishReason::kStopString ? finish.detail : "";
+    result["tokens_cached"] = finish.num_prompt_tokens + std::max(0, finish.num_generated_tokens - 1);
+    result["timings"] = timings_json(finish);
+    if (kept_fields_.empty()) return result;
+    Json kept = Json::object();
+    for (const std::string& path : kept_fields_) {
+      if (const Json* value = find_path(result, path)) kept[path] = *value;
+    }
+    return kept;
+  }
+
+  const Service& service_;
+  bool returns_tokens_;
+  std::vector<std::string> kept_fields_;
+};
+
+}  // namespace
+
+http::Reply post_completion(const Call& call) {
+  CompletionRequest request = read_options(call.service, call.body);
+  auto format = std::make_unique<NativeFormat>(call);
+  request.prompts = read_prompts(call.service, call.body["prompt"]);
+  return start_completion(call, std::move(request), std::move(format));
+}
+
+http::Reply post_tokenize(const Call& call) {
+  const engine::EncodeOptions options = {.add_special = call.body["add_special"].boolean_or(false),
+                                         .parse_special = call.body["parse_special"].boolean_or(true)};
+  const bool with_pieces = call.body["with_pieces"].boolean_or(false);
+  const Field content = call.body["content"];
+  const std::vector<TokenId> tokens = content ? read_tokens(call.service, content, options) : std::vector<TokenId>();
+  if (!with_pieces) return json_response({{"tokens", tokens}});
+  // Written entry by entry: as one document, the tokens of a large text would take gigabytes.
+  std::string body = R"({"tokens":[)";
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const std::string_view piece = call.service.tokenizer.piece(tokens[i]);
+    if (i > 0) body += ',';
+    body += to_text({{"id", tokens[i]}, {"piece", engine::is_valid_utf8(piece) ? Json(piece) : bytes_json(piece)}});
+  }
+  return http::Response{.body = std::move(body) + "]}"};
+}
+
+http::Reply post_detokenize(const Call& call) {
+  std::vector<TokenId> tokens;
+  if (const Field ids = call.body["tokens"]) {
+    for (size_t i = 0; i < ids.array_size(); ++i) tokens.push_back(read_token(call.service, ids.at(i)));
+  }
+  return json_response({{"content", engine::replace_invalid_utf8(call.service.tokenizer.decode(tokens))}});
+}
+
+http::Reply get_props(const Call& call) {
+  const Service& service = call.service;
+  const engine::ModelInfo& model = service.model;
+  return json_response({
+      {"default_generation_settings", {{"params", settings_json({})}, {"n_ctx", model.context_tokens}}},
+      {"total_slots", model.max_sequences},
+      {"model_alias", service.model_id},
+      {"model_path", service.model_path},
+      {"model_ftype", model.file_type},
+      {"modalities", {{"vision", false}, {"video", false}, {"audio", false}}},
+      {"chat_template", service.chat_template ? service.chat_template->source() : model.chat_template},
+      {"bos_token", service.spell(service.tokenizer.bos())},
+      {"eos_token", service.spell(service.tokenizer.eos())},
+      {"build_info", kBuildName},
+      {"is_sleeping", false},
+      {"endpoint_slots", false},
+      {"endpoint_props", false},
+      {"endpoint_metrics", service.settings.metrics},
+      {"device", model.device},
+  });
+}
+
+}  // namespace outrider::server::api

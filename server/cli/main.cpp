@@ -1,0 +1,70 @@
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+#include "server/cli/commands.h"
+
+namespace outrider::cli {
+namespace {
+
+constexpr int kUsageError = 2;
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  int (*run)(const std::vector<std::string>&);
+};
+
+constexpr auto kCommands = std::to_array<Command>({
+    {"serve", "Serve a model over HTTP; also meant by a first argument that is a flag", run_serve},
+#ifdef OUTRIDER_HAS_BENCH
+    {"bench", "Measure a model's prefill and decode rates", run_bench},
+#endif
+#ifdef OUTRIDER_HAS_SELFTEST
+    {"selftest", "Compare every kernel of every device with the reference", run_selftest},
+#endif
+});
+
+void print_commands(std::ostream& out) {
+  out << "Usage: outrider COMMAND [flags]\n\n";
+  for (const Command& command : kCommands) out << fmt::format("  {:<10}{}\n", command.name, command.summary);
+  out << "\n`outrider COMMAND --help` lists a command's flags.\n";
+}
+
+int run(const std::vector<std::string>& arguments) {
+  if (arguments.empty()) {
+    print_commands(std::cerr);
+    return kUsageError;
+  }
+  const std::string& first = arguments.front();
+  if (first == "help" || first == "--help" || first == "-h") {
+    print_commands(std::cout);
+    std::cout << '\n';
+    return run_serve({"--help"});
+  }
+  if (first.starts_with('-')) return run_serve(arguments);
+  const auto* command = std::ranges::find(kCommands, first, &Command::name);
+  if (command != kCommands.end()) return command->run({arguments.begin() + 1, arguments.end()});
+  std::cerr << "error: unknown command \"" << first << "\"\n\n";
+  print_commands(std::cerr);
+  return kUsageError;
+}
+
+}  // namespace
+}  // namespace outrider::cli
+
+int main(int argc, char** argv) {
+  try {
+    spdlog::set_default_logger(spdlog::stderr_color_mt("outrider"));
+    spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$: %v");
+    return outrider::cli::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+}

@@ -1,0 +1,65 @@
+// What the HTTP server asks of the application. Nothing here depends on Beast or Asio.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace outrider::server::http {
+
+struct Request {
+  std::string method;         // HEAD arrives as GET
+  std::string path;           // without the query
+  std::string authorization;  // these two headers, or empty
+  std::string x_api_key;
+  std::string body;
+};
+
+struct Response {
+  int status = 200;
+  std::string body;
+  std::string content_type = "application/json; charset=utf-8";
+  std::vector<std::pair<std::string, std::string>> headers;  // never holds a client's text
+};
+
+// Asks the server to poll the reply again. Safe from any thread, and never blocks.
+using Wake = std::function<void()>;
+
+// The two kinds of reply that take time. Each is polled at first and after every Wake, by one thread at a time, and is
+// destroyed as soon as the client goes away.
+class DeferredResponse {
+ public:
+  virtual ~DeferredResponse() = default;
+  [[nodiscard]] virtual std::optional<Response> poll() = 0;
+};
+
+// It is not polled while earlier events wait to be sent, which is how a slow reader slows its source.
+class EventStream {
+ public:
+  virtual ~EventStream() = default;
+  // Appends whole server-sent events, and returns whether the stream has ended.
+  [[nodiscard]] virtual bool poll(std::string& events) = 0;
+};
+
+inline void append_event(std::string& events, std::string_view one_line) {
+  events.append("data: ").append(one_line).append("\n\n");
+}
+
+using Reply = std::variant<Response, std::unique_ptr<DeferredResponse>, std::unique_ptr<EventStream>>;
+
+// Called from many threads at once.
+class Handler {
+ public:
+  virtual ~Handler() = default;
+  // A request with a body is handled on a worker thread; one without, on a socket thread, so it must be quick.
+  [[nodiscard]] virtual Reply handle(const Request& request, const Wake& wake) const = 0;
+  // Words a failure that the server found by itself, or an exception from the methods above.
+  [[nodiscard]] virtual Response error(int status, const std::string& message) const = 0;
+};
+
+}  // namespace outrider::server::http
