@@ -1,0 +1,3 @@
+outrider_kernel_library(outrider_reference
+  SOURCES attention.cpp delta_net.cpp dequantize.cpp experts.cpp products.cpp reference_backend.cpp sampling.cpp
+  PUBLIC outrider_host)

@@ -1,0 +1,65 @@
+// The small functions that the ops are defined with.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "kernels/ops.h"
+
+namespace outrider::kernels::reference {
+
+inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+inline float silu(float x) { return x * sigmoid(x); }
+inline float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
+
+// Sixteen running sums lose less to rounding than one, and need not wait for each other.
+inline float dot(const float* a, const float* b, int size) {
+  constexpr int kSums = 16;
+  std::array<float, kSums> sums{};
+  int i = 0;
+  for (; i + kSums <= size; i += kSums) {
+    for (int j = 0; j < kSums; ++j) sums[j] += a[i + j] * b[i + j];
+  }
+  for (; i < size; ++i) sums[0] += a[i] * b[i];
+  return std::accumulate(sums.begin(), sums.end(), 0.0F);
+}
+
+// y += factor * x.
+inline void add_scaled(float* y, float factor, const float* x, int size) {
+  for (int i = 0; i < size; ++i) y[i] += factor * x[i];
+}
+
+// y = N(x; weight). They may be the same.
+inline void rms_norm(float* y, const float* x, const float* weight, int size, float epsilon) {
+  const float factor = 1 / std::sqrt(dot(x, x, size) / static_cast<float>(size) + epsilon);
+  for (int i = 0; i < size; ++i) y[i] = weight[i] * (x[i] * factor);
+}
+
+inline void softmax(std::span<float> values) {
+  float largest = -INFINITY;
+  for (const float value : values) largest = std::fmax(largest, value);
+  double sum = 0;
+  for (float& value : values) {
+    value = std::exp(value - largest);
+    sum += value;
+  }
+  for (float& value : values) value /= static_cast<float>(sum);
+}
+
+// x = N(x; norm) if there is a norm, and then RoPE. `turns` is rope_turns' result.
+void norm_and_rotate(float* head, const float* norm, const AttentionOp& op, const float* turns);
+// Writes the cosine and sine of each pair's angle, times the magnitude: [num_pairs][2].
+void rope_turns(const Rope& rope, int position, float* turns);
+
+struct ExpertChoice {
+  int expert = 0;
+  float weight = 0;
+};
+
+// Fills `choices` with the best experts, best first.
+void choose_experts(std::span<const float> router_logits, std::span<ExpertChoice> choices);
+
+}  // namespace outrider::kernels::reference

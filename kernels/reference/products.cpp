@@ -1,0 +1,140 @@
+// Matrices, and the ops that are one product with a matrix.
+#include <algorithm>
+
+#include "kernels/reference/dequantize.h"
+#include "kernels/reference/math.h"
+#include "kernels/reference/reference_backend.h"
+
+namespace outrider::kernels {
+namespace {
+
+using reference::dot;
+
+constexpr int kOutputsPerTask = 64;
+
+// The file's own blocks, as [expert][part][row].
+class StoredMatrix final : public Matrix {
+ public:
+  StoredMatrix(const MatrixSpec& spec, std::byte* storage) : Matrix(spec), storage_(storage) {
+    for (const MatrixPart& part : spec.parts) {
+      const size_t row_bytes = dtype_bytes(part.type, spec.num_inputs);
+      for (int row = 0; row < part.num_outputs; ++row) {
+        rows_.push_back({part.type, expert_bytes_});
+        expert_bytes_ += row_bytes;
+      }
+    }
+  }
+
+  // Rows count through all the parts.
+  [[nodiscard]] std::byte* row_data(int expert, int row) const {
+    return storage_ + expert * expert_bytes_ + rows_.at(row).offset_bytes;
+  }
+  void read_row(int expert, int row, std::span<float> values) const {
+    dequantize(rows_.at(row).type, row_data(expert, row), values);
+  }
+
+ private:
+  struct Row {
+    DType type;
+    size_t offset_bytes;
+  };
+
+  std::byte* storage_;
+  std::vector<Row> rows_;
+  size_t expert_bytes_ = 0;
+};
+
+std::span<const float> first_rows(Activations input, int num_rows, const Matrix& matrix) {
+  return {floats(input), static_cast<size_t>(num_rows) * matrix.spec().num_inputs};
+}
+
+}  // namespace
+
+size_t ReferenceBackend::matrix_bytes(const MatrixSpec& spec) const {
+  check_matrix_spec(spec);
+  size_t expert_bytes = 0;
+  for (const MatrixPart& part : spec.parts) expert_bytes += dtype_bytes(part.type, spec.num_inputs) * part.num_outputs;
+  return aligned_bytes(expert_bytes * spec.num_experts);
+}
+
+std::unique_ptr<Matrix> ReferenceBackend::load_matrix(const MatrixSpec& spec, std::span<const HostRows> rows,
+                                                      std::byte* storage) {
+  auto matrix = std::make_unique<StoredMatrix>(spec, storage);
+  pool().for_each(spec.num_experts, [&](int expert) {
+    std::byte* at = matrix->row_data(expert, 0);
+    for (size_t part = 0; part < spec.parts.size(); ++part) {
+      const size_t num_bytes = dtype_bytes(spec.parts[part].type, spec.num_inputs) * spec.parts[part].num_outputs;
+      at = std::copy_n(rows[part].data + expert * rows[part].expert_stride_bytes, num_bytes, at);
+    }
+  });
+  return matrix;
+}
+
+std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, int expert, const float* bias,
+                                              std::span<const float> input) {
+  const auto& stored = static_cast<const StoredMatrix&>(matrix);
+  const bool gated = matrix.spec().gated;
+  const int num_inputs = matrix.spec().num_inputs;
+  const int num_outputs = matrix.spec().num_outputs();
+  const int num_rows = static_cast<int>(input.size() / num_inputs);
+  std::vector<float> result(static_cast<size_t>(num_rows) * num_outputs);
+  if (num_rows == 0) return result;
+  pool().for_each((num_outputs + kOutputsPerTask - 1) / kOutputsPerTask, [&](int task) {
+    std::vector<float> weights(num_inputs);
+    std::vector<float> up_weights(num_inputs);
+    for (int output = task * kOutputsPerTask; output < std::min((task + 1) * kOutputsPerTask, num_outputs); ++output) {
+      stored.read_row(expert, output, weights);
+      if (gated) stored.read_row(expert, num_outputs + output, up_weights);
+      for (int row = 0; row < num_rows; ++row) {
+        const float* x = row_at(input.data(), row, num_inputs);
+        float y = dot(weights.data(), x, num_inputs);
+        if (gated) y = reference::silu(y) * dot(up_weights.data(), x, num_inputs);
+        if (bias != nullptr) y += bias[output];
+        row_at(result.data(), row, num_outputs)[output] = y;
+      }
+    }
+  });
+  return result;
+}
+
+void ReferenceBackend::norm_stream(const Stream& stream, int width) {
+  for (int row = 0; row < step().num_rows(); ++row) {
+    reference::rms_norm(row_at(floats(stream.normed), row, width), row_at(stream.residual, row, width),
+                        stream.norm_weight, width, stream.epsilon);
+  }
+}
+
+void ReferenceBackend::embed(const Matrix& table, const Stream& stream) {
+  const int width = table.spec().num_inputs;
+  for (int row = 0; row < step().num_rows(); ++row) {
+    const std::span values(row_at(stream.residual, row, width), width);
+    static_cast<const StoredMatrix&>(table).read_row(0, step().tokens[row], values);
+  }
+  norm_stream(stream, width);
+}
+
+void ReferenceBackend::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
+  const int width = matrix.spec().num_outputs();
+  const std::vector<float> result = multiply(matrix, 0, bias, first_rows(input, step().num_rows(), matrix));
+  for (int row = 0; row < step().num_rows(); ++row) {
+    std::copy_n(row_at(result.data(), row, width), width, row_at(floats(output), row, padded_width(width)));
+  }
+}
+
+void ReferenceBackend::project_into_stream(const Matrix& matrix, const float* bias, Activations input,
+                                           const Stream& stream) {
+  const std::vector<float> result = multiply(matrix, 0, bias, first_rows(input, step().num_rows(), matrix));
+  for (size_t i = 0; i < result.size(); ++i) stream.residual[i] += result[i];
+  norm_stream(stream, matrix.spec().num_outputs());
+}
+
+void ReferenceBackend::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {
+  const int width = head.spec().num_inputs;
+  std::vector<float> chosen_rows;
+  for (const int row : step().output_rows) {
+    chosen_rows.insert(chosen_rows.end(), row_at(floats(input), row, width), row_at(floats(input), row + 1, width));
+  }
+  std::ranges::copy(multiply(head, 0, bias, chosen_rows), logits);
+}
+
+}  // namespace outrider::kernels

@@ -1,0 +1,38 @@
+// The definition of each op, in plain FP32. Threads only ever share out work that is independent.
+#pragma once
+
+#include "kernels/host/host_backend.h"
+
+namespace outrider::kernels {
+
+// Being a yardstick, it takes scratch memory from the heap as it goes and needs no workspace.
+class ReferenceBackend : public HostBackend {
+ public:
+  using HostBackend::HostBackend;
+
+  [[nodiscard]] DeviceInfo info() const override;
+  [[nodiscard]] size_t matrix_bytes(const MatrixSpec& spec) const override;
+  [[nodiscard]] WorkspaceBytes workspace_bytes(const StepLimits& /*limits*/) const override { return {}; }
+  [[nodiscard]] std::unique_ptr<Matrix> load_matrix(const MatrixSpec& spec, std::span<const HostRows> rows,
+                                                    std::byte* storage) override;
+
+  void embed(const Matrix& table, const Stream& stream) override;
+  void project(const Matrix& matrix, const float* bias, Activations input, Activations output) override;
+  void project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) override;
+  // With a null output it only writes the cache, which spares a test the square of a long context.
+  void attention(const AttentionOp& op) override;
+  void delta_net(const DeltaNetOp& op) override;
+  void experts(const ExpertsOp& op) override;
+  void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) override;
+
+ protected:
+  [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request,
+                                        TokenId last_sampled) const override;
+
+ private:
+  // [rows][num_outputs] = one expert's matrix * input + bias, for input [rows][num_inputs].
+  std::vector<float> multiply(const Matrix& matrix, int expert, const float* bias, std::span<const float> input);
+  void norm_stream(const Stream& stream, int width);
+};
+
+}  // namespace outrider::kernels

@@ -1,0 +1,97 @@
+#include "kernels/reference/sampling.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/reference/reference_backend.h"
+
+namespace outrider::kernels {
+namespace {
+
+using reference::Candidate;
+
+float without_nan(float logit) { return std::isnan(logit) ? -INFINITY : logit; }
+
+float adjusted(float logit, float bias, int count, const SampleSettings& settings) {
+  logit += bias;
+  if (count > 0) {
+    logit = logit > 0 ? logit / settings.repeat_penalty : logit * settings.repeat_penalty;
+    logit -= static_cast<float>(count) * settings.frequency_penalty + settings.presence_penalty;
+  }
+  return without_nan(logit);
+}
+
+// The best `count` tokens, best first.
+std::vector<Candidate> ranked(std::span<const float> logits, size_t count) {
+  std::vector<Candidate> candidates;
+  candidates.reserve(logits.size());
+  for (const float logit : logits) candidates.push_back({logit, static_cast<TokenId>(candidates.size())});
+  const auto end = candidates.begin() + static_cast<ptrdiff_t>(std::min(count, logits.size()));
+  std::ranges::nth_element(candidates, end, reference::ranks_before);
+  candidates.erase(end, candidates.end());
+  std::ranges::sort(candidates, reference::ranks_before);
+  return candidates;
+}
+
+TokenId choose(std::span<const float> logits, const SampleSettings& settings) {
+  const Candidate best = ranked(logits, 1).front();
+  if (settings.temperature <= 0 || std::isinf(best.logit)) return best.token;
+  std::vector<Candidate> kept = ranked(logits, settings.top_k > 0 ? settings.top_k : logits.size());
+
+  if (settings.top_p < 1) {
+    const auto mass = [&](const Candidate& it) { return std::exp(static_cast<double>(it.logit) - best.logit); };
+    double total = 0;
+    for (const Candidate& candidate : kept) total += mass(candidate);
+    size_t count = 1;
+    for (double sum = mass(best); count < kept.size() && sum < settings.top_p * total; ++count)
+      sum += mass(kept[count]);
+    kept.resize(count);
+  }
+  if (settings.min_p > 0) {
+    while (kept.size() > 1 && kept.back().logit < best.logit + std::log(settings.min_p)) kept.pop_back();
+  }
+  const auto score = [&](const Candidate& it) { return reference::draw_score(it, best.logit, settings); };
+  return std::ranges::max(kept, {}, score).token;
+}
+
+}  // namespace
+
+void reference::adjust_logits(std::span<float> logits, const SampleRequest& request, TokenId last_sampled) {
+  bool last_is_uncounted = request.settings.count_last_sampled;
+  for (const TokenAdjustment& adjustment : request.adjustments) {
+    int count = adjustment.count;
+    if (last_is_uncounted && adjustment.token == last_sampled) {
+      ++count;
+      last_is_uncounted = false;
+    }
+    logits[adjustment.token] = adjusted(logits[adjustment.token], adjustment.bias, count, request.settings);
+  }
+  if (last_is_uncounted) logits[last_sampled] = adjusted(logits[last_sampled], 0, 1, request.settings);
+}
+
+float reference::draw_score(const Candidate& candidate, float best_logit, const SampleSettings& settings) {
+  const float uniform = sampling_uniform(settings.seed, settings.draw, candidate.token);
+  return (candidate.logit - best_logit) / settings.temperature - std::log(-std::log(uniform));
+}
+
+SampleResult ReferenceBackend::sample_row(std::span<float> logits, const SampleRequest& request,
+                                          TokenId last_sampled) const {
+  std::ranges::transform(logits, logits.begin(), without_nan);
+  std::vector<float> adjusted_logits(logits.begin(), logits.end());
+  reference::adjust_logits(adjusted_logits, request, last_sampled);
+  SampleResult result;
+  result.chosen.token = choose(adjusted_logits, request.settings);
+  if (request.settings.num_top_logprobs < 0) return result;
+
+  const double best = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - best);
+  const auto logprob = [&](TokenId token) { return static_cast<float>(logits[token] - best - std::log(total)); };
+  result.chosen.logprob = logprob(result.chosen.token);
+  for (const Candidate& candidate : ranked(logits, request.settings.num_top_logprobs)) {
+    result.top.push_back({candidate.token, logprob(candidate.token)});
+  }
+  return result;
+}
+
+}  // namespace outrider::kernels
