@@ -13,15 +13,6 @@ namespace {
 constexpr size_t kPartDigits = 5;
 constexpr int64_t kMaxParts = 99999;
 
-// Such as "-00002-of-00003.gguf" for index 1.
-std::string part_suffix(int64_t index, int64_t num_parts) {
-  const auto padded = [](int64_t number) {
-    const std::string digits = std::to_string(number);
-    return std::string(kPartDigits - digits.size(), '0') + digits;
-  };
-  return "-" + padded(index + 1) + "-of-" + padded(num_parts) + ".gguf";
-}
-
 void add_tensors(const std::shared_ptr<const InputFile>& file, const GgufHeader& header, IndexedModel& model) {
   for (const GgufTensor& tensor : header.tensors) {
     model.add_tensor(tensor.info, [file, offset = header.data_offset + tensor.offset, size = tensor.info.num_bytes] {
@@ -42,7 +33,7 @@ void add_part(const std::filesystem::path& path, int64_t index, int64_t num_part
 
 void add_later_parts(int64_t num_parts, IndexedModel& model) {
   if (num_parts > kMaxParts) throw ModelError("split.count is " + std::to_string(num_parts) + ", which is too many");
-  const std::string first_suffix = part_suffix(0, num_parts);
+  const std::string first_suffix = gguf_part_suffix(0, num_parts);
   if (model.metadata().integer("split.no").value_or(0) != 0) {
     throw ModelError("this is a later part of a split model; give the file whose name ends in " + first_suffix);
   }
@@ -53,7 +44,7 @@ void add_later_parts(int64_t num_parts, IndexedModel& model) {
   prefix.resize(prefix.size() - first_suffix.size());
 
   for (int64_t index = 1; index < num_parts; ++index) {
-    const std::filesystem::path path = prefix + part_suffix(index, num_parts);
+    const std::filesystem::path path = prefix + gguf_part_suffix(index, num_parts);
     in_member(path, [&] { add_part(path, index, num_parts, model); });
   }
   const std::optional<int64_t> num_tensors = model.metadata().integer("split.tensors.count");
@@ -64,6 +55,14 @@ void add_later_parts(int64_t num_parts, IndexedModel& model) {
 }
 
 }  // namespace
+
+std::string gguf_part_suffix(int64_t index, int64_t num_parts) {
+  const auto padded = [](int64_t number) {
+    const std::string digits = std::to_string(number);
+    return std::string(kPartDigits - digits.size(), '0') + digits;
+  };
+  return "-" + padded(index + 1) + "-of-" + padded(num_parts) + ".gguf";
+}
 
 std::unique_ptr<ModelFile> open_gguf_model(const std::filesystem::path& path) {
   const auto file = std::make_shared<const InputFile>(path);

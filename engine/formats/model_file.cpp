@@ -1,9 +1,36 @@
 #include "engine/formats/model_file.h"
 
+#include <utility>
+
 #include "engine/formats/gguf_model.h"
+#include "engine/formats/hf_config.h"
+#include "engine/formats/hf_tensors.h"
+#include "engine/formats/hf_tokenizer.h"
 
 namespace outrider::engine {
+namespace {
 
-std::unique_ptr<ModelFile> open_model_file(const std::filesystem::path& path) { return open_gguf_model(path); }
+std::unique_ptr<ModelFile> open_hf_folder(const std::filesystem::path& folder) {
+  const std::filesystem::path config_path = folder / "config.json";
+  std::error_code error;
+  if (!std::filesystem::exists(config_path, error) && !error) {
+    throw ModelError("the folder has no config.json; give a GGUF file or a Hugging Face model's folder");
+  }
+  HfConfig config = in_member(config_path, [&] { return read_hf_config(config_path); });
+  const StoredTensors stored = read_safetensors_folder(folder);
+  add_hf_tokenizer(folder, config.vocab_size, config.metadata);
+  auto model = std::make_unique<IndexedModel>(folder, std::move(config.metadata));
+  add_hf_tensors(config, stored, *model);
+  return model;
+}
+
+}  // namespace
+
+std::unique_ptr<ModelFile> open_model_file(const std::filesystem::path& path) {
+  std::error_code ignored;  // opening the file reports it
+  if (std::filesystem::is_directory(path, ignored)) return open_hf_folder(path);
+  if (path.extension() == ".safetensors") throw ModelError("give the folder that holds this file and its config.json");
+  return open_gguf_model(path);
+}
 
 }  // namespace outrider::engine
