@@ -17,6 +17,7 @@ struct HubSettings {
   std::string endpoint = "https://huggingface.co";
   std::string token;
   std::filesystem::path cache_folder;
+  std::string ca_file;  // empty for the system's certificates
   bool offline = false;
   int listing_timeout_s = 10;   // the longest silence while connecting to the hub or reading a list of files
   int download_timeout_s = 30;  // the same for a download, which then resumes
