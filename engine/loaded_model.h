@@ -1,0 +1,48 @@
+// A model on its device, with everything that steps need.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "engine/cache/item_pool.h"
+#include "engine/engine.h"
+#include "engine/memory/plan.h"
+#include "engine/models/decoder.h"
+#include "engine/scheduler/stepper.h"
+
+namespace outrider::engine {
+
+using BackendFactory = std::function<std::unique_ptr<kernels::Backend>(const config::EngineSettings&, int num_layers)>;
+
+// The GPU or the CPU, as -ngl asks. Throws SettingsError.
+std::unique_ptr<kernels::Backend> choose_backend(const config::EngineSettings& settings, int num_layers);
+
+// Members are in the order of loading: the whole header is checked before there is a backend, and the whole plan
+// before there is a buffer. It keeps no reference to the file.
+struct LoadedModel {
+  LoadedModel(const ModelFile& file, const config::EngineSettings& settings, const BackendFactory& make_backend);
+
+  const ModelDescription description;
+  const Tokenizer tokenizer;
+  ModelInfo info;
+  const std::unique_ptr<kernels::Backend> backend;
+  const Plan plan;
+  Ledger ledger;
+  const Charge staging;
+  const Buffer workspace;
+  const Weights weights;
+  Caches caches;
+  Decoder decoder;
+  Stepper stepper;
+};
+
+// Opens, loads and warms up. A ModelError's message starts with the model's path.
+std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings,
+                                        const BackendFactory& make_backend = choose_backend);
+
+// The engine's thread is the only user of the model's backend and caches until the engine is destroyed.
+std::unique_ptr<Engine> start_engine(std::shared_ptr<LoadedModel> model,
+                                     std::function<void(const std::string&)> on_fatal_error);
+
+}  // namespace outrider::engine

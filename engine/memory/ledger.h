@@ -1,0 +1,52 @@
+// The account of every byte that the engine holds, by pool and purpose.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/engine.h"
+
+namespace outrider::engine {
+
+enum class Purpose { kWeights, kActivations, kWorkspace, kStaging, kKvCache, kRecurrentState };
+
+// As metrics spell it.
+std::string_view purpose_name(Purpose purpose);
+
+// Safe to use from any thread. Only a Charge changes it.
+class Ledger {
+ public:
+  // One entry for each pool and purpose that has ever been charged.
+  [[nodiscard]] std::vector<MemoryUse> entries() const;
+
+ private:
+  friend class Charge;
+  using Account = std::pair<std::string, Purpose>;
+
+  mutable std::mutex mutex_;
+  std::map<Account, size_t> bytes_;
+};
+
+// Bytes entered in a ledger for as long as this lives. The ledger must outlive it.
+class Charge {
+ public:
+  Charge(Ledger& ledger, std::string pool, Purpose purpose, size_t num_bytes);
+  Charge(const Charge&) = delete;
+  Charge& operator=(const Charge&) = delete;
+  ~Charge() { set(0); }
+
+  void set(size_t num_bytes);
+  [[nodiscard]] size_t num_bytes() const { return num_bytes_; }
+
+ private:
+  Ledger& ledger_;
+  Ledger::Account account_;
+  size_t num_bytes_ = 0;
+};
+
+}  // namespace outrider::engine

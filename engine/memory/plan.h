@@ -1,0 +1,75 @@
+// Every size and offset that loading will use, known before anything is allocated.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "config/engine_settings.h"
+#include "engine/models/description.h"
+#include "kernels/backend.h"
+
+namespace outrider::engine {
+
+// The settings cannot be met. The message gives the cause and the remedy.
+class SettingsError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Offsets into one buffer, in the order of the description's lists.
+struct WeightsLayout {
+  std::vector<size_t> matrix_offsets;
+  std::vector<size_t> vector_offsets;
+  size_t num_bytes = 0;
+};
+
+// Offsets into one buffer. Every layer uses the same ones.
+struct ActivationsLayout {
+  size_t residual = 0;
+  size_t normed = 0;
+  size_t projected = 0;  // a mixer's input, or a dense block's hidden values
+  size_t mixed = 0;      // a mixer's output
+  size_t logits = 0;
+  size_t num_bytes = 0;
+};
+
+// An item (a KV page, or a slot of recurrent state) holds its layers end to end.
+struct PoolLayout {
+  int num_items = 0;
+  int num_layers = 0;
+  size_t layer_bytes = 0;
+
+  [[nodiscard]] size_t item_bytes() const { return num_layers * layer_bytes; }
+  [[nodiscard]] size_t num_bytes() const { return num_items * item_bytes(); }
+};
+
+struct Plan {
+  kernels::StepLimits limits;  // max_context_tokens is -c, and max_runs is -np
+  int row_tile = 1;            // products cost the same up to the next multiple of this many rows
+  WeightsLayout weights;
+  ActivationsLayout activations;
+  kernels::WorkspaceBytes workspace;
+  PoolLayout pages;
+  PoolLayout slots;
+
+  // With both pools full.
+  [[nodiscard]] size_t device_bytes() const;
+};
+
+// The rows of a step, where -b and -ub leave the choice.
+inline constexpr int kGpuStepRows = 2048;
+inline constexpr int kCpuStepRows = 256;
+
+// Kept free on a GPU for what the driver takes later: graphs, and kernels at their first use.
+inline constexpr size_t kDriverReserveBytes = size_t{512} << 20U;
+
+constexpr int pages_for(int num_tokens) { return (num_tokens + kernels::kPageTokens - 1) / kernels::kPageTokens; }
+
+// Touches no device. Where `free_bytes` is known and too few, a context left to its default shrinks to fit; otherwise
+// this throws SettingsError with the shortfall. Throws BackendError for a shape that the backend cannot run.
+Plan make_plan(const ModelDescription& model, const config::EngineSettings& settings, const kernels::Backend& backend,
+               std::optional<size_t> free_bytes);
+
+}  // namespace outrider::engine

@@ -1,0 +1,136 @@
+// What a model is, layer by layer, as read from its header. The plan, the caches and the loader all derive from it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/formats/model_file.h"
+#include "kernels/ops.h"
+
+namespace outrider::engine {
+
+// Indices into ModelDescription::matrices and ::vectors.
+enum class MatrixId : size_t {};
+enum class VectorId : size_t {};
+
+struct TensorRows {
+  std::string tensor;
+  int first_row = 0;  // within each expert
+};
+
+struct MatrixSource {
+  kernels::MatrixSpec spec;
+  std::vector<TensorRows> parts;  // one for each of spec.parts
+};
+
+struct VectorPiece {
+  std::string tensor;
+  int offset = 0;  // where its values go
+};
+
+// FP32 values on the device: `fill`, overwritten by the pieces, then passed through `transform` if there is one.
+struct VectorSource {
+  int num_values = 0;
+  std::vector<VectorPiece> pieces;
+  float fill = 0;
+  std::function<void(std::span<float>)> transform;
+};
+
+struct Linear {
+  MatrixId matrix{};
+  std::optional<VectorId> bias;
+};
+
+struct RopeDescription {
+  int num_pairs = 0;
+  bool adjacent_pairs = false;
+  VectorId frequencies{};
+  float magnitude = 1;
+};
+
+struct AttentionBlock {
+  kernels::AttentionShape shape;
+  Linear input;  // q | k | v
+  std::optional<VectorId> query_norm;
+  std::optional<VectorId> key_norm;
+  RopeDescription rope;
+  Linear output;
+  int cache_index = 0;  // its place within a KV page
+};
+
+struct DeltaNetBlock {
+  kernels::DeltaNetShape shape;
+  Linear input;  // qkv | z | alpha | beta
+  VectorId conv_weight{};
+  VectorId decay_rate{};
+  VectorId decay_bias{};
+  VectorId norm{};
+  Linear output;
+  int cache_index = 0;  // its place within a slot of recurrent state
+};
+
+struct DenseBlock {
+  Linear gate_up;
+  Linear down;
+};
+
+struct ExpertsBlock {
+  kernels::ExpertsShape shape;
+  MatrixId router{};  // router | the shared expert's gate
+  MatrixId gate_up{};
+  MatrixId down{};
+  std::optional<MatrixId> shared_gate_up;
+  std::optional<MatrixId> shared_down;
+};
+
+// x += mixer(N(x; mixer_norm)); x += feed_forward(N(x; feed_forward_norm)).
+struct LayerDescription {
+  VectorId mixer_norm{};
+  std::variant<AttentionBlock, DeltaNetBlock> mixer;
+  VectorId feed_forward_norm{};
+  std::variant<DenseBlock, ExpertsBlock> feed_forward;
+};
+
+struct ModelDescription {
+  std::string architecture;
+  int width = 0;
+  int vocab_size = 0;
+  int trained_context_tokens = 0;
+  float epsilon = 0;
+  std::vector<TokenId> suppressed_tokens;  // never sampled
+
+  MatrixId embedding{};
+  std::vector<LayerDescription> layers;
+  VectorId output_norm{};
+  Linear head;  // a tied head's matrix is the embedding
+
+  // All blocks of one kind have one shape.
+  std::optional<kernels::AttentionShape> attention;
+  std::optional<kernels::DeltaNetShape> delta_net;
+  std::optional<kernels::ExpertsShape> experts;
+  int num_attention_layers = 0;
+  int num_delta_net_layers = 0;
+
+  std::vector<MatrixSource> matrices;
+  std::vector<VectorSource> vectors;
+
+  [[nodiscard]] const kernels::MatrixSpec& spec(MatrixId id) const { return matrices[static_cast<size_t>(id)].spec; }
+};
+
+inline int64_t count_values(const TensorInfo& tensor) {
+  int64_t num_values = 1;
+  for (const int64_t dim : tensor.dims) num_values *= dim;
+  return num_values;
+}
+
+// Reads no weights. Throws ModelError, naming the key or tensor, for a header that is inconsistent or that holds
+// anything which would change the result and is not implemented.
+ModelDescription describe_model(const ModelFile& file);
+
+}  // namespace outrider::engine

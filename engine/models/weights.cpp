@@ -1,0 +1,51 @@
+#include "engine/models/weights.h"
+
+#include "kernels/reference/dequantize.h"
+
+namespace outrider::engine {
+namespace {
+
+std::unique_ptr<kernels::Matrix> load_matrix(const ModelFile& file, const MatrixSource& source,
+                                             kernels::Backend& backend, std::byte* storage) {
+  std::vector<TensorData> held;
+  std::vector<kernels::HostRows> rows;
+  const TensorInfo* previous = nullptr;
+  for (const TensorRows& part : source.parts) {
+    const TensorInfo* tensor = file.find_tensor(part.tensor);
+    if (tensor != previous) held.push_back(file.read(*tensor));
+    previous = tensor;
+    const size_t row_bytes = dtype_bytes(tensor->type, source.spec.num_inputs);
+    rows.push_back(
+        {held.back().bytes.data() + part.first_row * row_bytes, tensor->num_bytes / source.spec.num_experts});
+  }
+  return backend.load_matrix(source.spec, rows, storage);
+}
+
+}  // namespace
+
+std::vector<float> read_vector(const ModelFile& file, const VectorSource& source) {
+  std::vector<float> values(source.num_values, source.fill);
+  for (const VectorPiece& piece : source.pieces) {
+    const TensorInfo& tensor = *file.find_tensor(piece.tensor);
+    const TensorData data = file.read(tensor);
+    kernels::dequantize(tensor.type, data.bytes.data(), std::span(values).subspan(piece.offset, count_values(tensor)));
+  }
+  if (source.transform) source.transform(values);
+  return values;
+}
+
+Weights::Weights(const ModelFile& file, const ModelDescription& model, const WeightsLayout& layout,
+                 kernels::Backend& backend, Ledger& ledger)
+    : storage_(backend, ledger, Purpose::kWeights, layout.num_bytes) {
+  for (size_t i = 0; i < model.vectors.size(); ++i) {
+    const std::vector<float> values = read_vector(file, model.vectors[i]);
+    std::byte* destination = storage_.data() + layout.vector_offsets[i];
+    backend.upload(destination, std::as_bytes(std::span(values)));
+    vectors_.push_back(reinterpret_cast<const float*>(destination));
+  }
+  for (size_t i = 0; i < model.matrices.size(); ++i) {
+    matrices_.push_back(load_matrix(file, model.matrices[i], backend, storage_.data() + layout.matrix_offsets[i]));
+  }
+}
+
+}  // namespace outrider::engine

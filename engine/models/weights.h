@@ -1,0 +1,35 @@
+// A model's matrices and vectors on the device.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/memory/buffer.h"
+#include "engine/memory/plan.h"
+#include "engine/models/description.h"
+
+namespace outrider::engine {
+
+class Weights {
+ public:
+  // The backend is prepared. No more than one matrix's tensors are in host memory at a time.
+  Weights(const ModelFile& file, const ModelDescription& model, const WeightsLayout& layout, kernels::Backend& backend,
+          Ledger& ledger);
+
+  const kernels::Matrix& operator[](MatrixId id) const { return *matrices_[static_cast<size_t>(id)]; }
+  const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)]; }
+  const kernels::Matrix* operator[](std::optional<MatrixId> id) const { return id ? &(*this)[*id] : nullptr; }
+  const float* operator[](std::optional<VectorId> id) const { return id ? (*this)[*id] : nullptr; }
+
+ private:
+  Buffer storage_;
+  std::vector<std::unique_ptr<kernels::Matrix>> matrices_;
+  std::vector<const float*> vectors_;
+};
+
+// The values that `source` puts on the device.
+std::vector<float> read_vector(const ModelFile& file, const VectorSource& source);
+
+}  // namespace outrider::engine

@@ -1,0 +1,39 @@
+// The host's half of sampling: what to ask of the backend for each token of one sequence.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/request.h"
+
+namespace outrider::engine {
+
+class Sampler {
+ public:
+  // The request is valid. `banned_tokens` are banned besides those in its logit_bias.
+  Sampler(const Request& request, std::span<const TokenId> banned_tokens);
+
+  [[nodiscard]] int num_banned_tokens() const;
+
+  // For the token that follows `tokens` (the prompt and what was generated), or, if `has_unseen_token`, the one after
+  // that. The position asked for never goes back.
+  [[nodiscard]] kernels::SampleRequest next(std::span<const TokenId> tokens, bool has_unseen_token, int slot);
+
+ private:
+  kernels::TokenAdjustment& adjustment(TokenId token);
+  void uncount(TokenId token);
+  void move_window(std::span<const TokenId> tokens, size_t position);
+
+  kernels::SampleSettings settings_;
+  size_t num_prompt_tokens_;
+  size_t window_tokens_;  // 0 if no penalty is on
+  // Kept up to date token by token, so that a step only copies them.
+  std::vector<kernels::TokenAdjustment> adjustments_;
+  std::unordered_map<TokenId, size_t> adjustment_index_;
+  size_t window_begin_ = 0;
+  size_t window_end_ = 0;
+};
+
+}  // namespace outrider::engine

@@ -1,0 +1,55 @@
+#include "engine/scheduler/channel.h"
+
+#include <utility>
+
+namespace outrider::engine {
+namespace {
+
+class ChannelReader final : public Generation {
+ public:
+  explicit ChannelReader(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+  ~ChannelReader() override { channel_->close(); }
+
+  Output take() override { return channel_->take(); }
+
+ private:
+  std::shared_ptr<Channel> channel_;
+};
+
+}  // namespace
+
+Channel::Channel(std::shared_ptr<Doorbell> doorbell, std::function<void()> on_output)
+    : doorbell_(std::move(doorbell)),
+      on_output_(on_output ? std::make_shared<const std::function<void()>>(std::move(on_output)) : nullptr) {}
+
+void Channel::write(std::optional<TokenEvent> token, std::optional<Finish> finish) {
+  {
+    const std::lock_guard lock(output_mutex_);
+    const bool was_empty = output_.tokens.empty();
+    if (token) output_.tokens.push_back(std::move(*token));
+    output_.finish = std::move(finish);
+    is_full_ = output_.tokens.size() >= kMaxUntakenTokens;
+    if (!was_empty) return;
+  }
+  const std::lock_guard lock(callback_mutex_);
+  if (const auto callback = on_output_) (*callback)();
+}
+
+Output Channel::take() {
+  const std::lock_guard lock(output_mutex_);
+  if (is_full_.exchange(false)) doorbell_->ring();
+  return std::exchange(output_, {});
+}
+
+void Channel::close() {
+  is_closed_ = true;
+  doorbell_->ring();
+  const std::lock_guard lock(callback_mutex_);
+  on_output_.reset();
+}
+
+std::unique_ptr<Generation> make_generation(std::shared_ptr<Channel> channel) {
+  return std::make_unique<ChannelReader>(std::move(channel));
+}
+
+}  // namespace outrider::engine

@@ -1,0 +1,62 @@
+// One request's life in the engine: its sequence, its text, its clocks and its reader.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "engine/scheduler/channel.h"
+#include "engine/scheduler/sequence.h"
+#include "engine/text/text_stream.h"
+#include "engine/text/tokenizer.h"
+
+namespace outrider::engine {
+
+using Clock = std::chrono::steady_clock;
+
+inline double seconds_between(Clock::time_point begin, Clock::time_point end) {
+  return std::chrono::duration<double>(end - begin).count();
+}
+
+// What requests are checked against and decoded with.
+struct JobContext {
+  const Tokenizer& tokenizer;
+  std::span<const TokenId> suppressed_tokens;
+  int context_tokens = 0;
+};
+
+class Job {
+ public:
+  // Throws RequestError. This is the slow part, for the submitter's thread.
+  Job(Request request, const JobContext& context, std::shared_ptr<Channel> channel);
+
+  [[nodiscard]] Sequence& sequence() { return sequence_; }
+  [[nodiscard]] const std::shared_ptr<Channel>& channel() const { return channel_; }
+
+  void note_launch(Clock::time_point now);
+  // How many of the prompt's tokens before `end_position` have now been computed for the first time.
+  [[nodiscard]] int note_computed(int end_position);
+  [[nodiscard]] TokenEvent accept(kernels::SampleResult result, Clock::time_point now);
+
+  // Why it ends here, if it does.
+  [[nodiscard]] std::optional<FinishReason> finish_reason(bool is_at_length) const;
+  [[nodiscard]] Finish finish(FinishReason reason, Clock::time_point now, std::string error = {});
+
+ private:
+  [[nodiscard]] int num_generated() const;
+
+  const Tokenizer& tokenizer_;
+  Sequence sequence_;
+  int max_new_tokens_;
+  TextStream text_;
+  std::shared_ptr<Channel> channel_;
+  int num_prompt_tokens_computed_ = 0;
+  bool has_end_token_ = false;
+  Clock::time_point submit_time_ = Clock::now();
+  std::optional<Clock::time_point> launch_time_;
+  std::optional<Clock::time_point> first_token_time_;
+};
+
+}  // namespace outrider::engine
