@@ -1,0 +1,68 @@
+"""Files that the gguf package names, quantises and lays out agree with transformers on the same weights."""
+
+import json
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("transformers")
+pytest.importorskip("gguf")
+
+import gguf
+import torch
+import transformers
+from agreement import check_agreement, complete_all, position_errors, random_prompts
+from live_server import LiveServer
+from random_models import DENSE, END_TOKEN, FIRST_WORD, TRUNK, VOCAB_SIZE, make_model, make_tokenizer
+
+PROMPTS = random_prompts(range(FIRST_WORD, VOCAB_SIZE))
+
+
+def add_keys(writer, config):
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_key_length(config.head_dim)
+    writer.add_value_length(config.head_dim)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+
+    bpe = json.loads(make_tokenizer().backend_tokenizer.to_str())["model"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("qwen2")
+    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+    writer.add_token_types([gguf.TokenType.CONTROL if i == END_TOKEN else 1 for i in range(VOCAB_SIZE)])
+    writer.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
+    writer.add_eos_token_id(END_TOKEN)
+
+
+def write_and_round(model, path, kind, tensors_per_file):
+    """Writes the model's matrices as `kind`, and leaves the model with the values that the file holds."""
+    writer = gguf.GGUFWriter(path, "qwen3", split_max_tensors=tensors_per_file, small_first_shard=tensors_per_file > 0)
+    add_keys(writer, model.config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, model.config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        stored_kind = kind if weight.dim() == 2 else gguf.GGMLQuantizationType.F32
+        stored = gguf.quantize(weight.numpy(), stored_kind)
+        weight.copy_(torch.from_numpy(gguf.dequantize(stored, stored_kind)))
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored, raw_dtype=stored_kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.mark.parametrize(("kind", "tensors_per_file"), [("F16", 0), ("BF16", 10), ("Q8_0", 0), ("Q4_0", 0)])
+def test_file_agrees_with_transformers(kind, tensors_per_file, tmp_path, capsys):
+    config = transformers.Qwen3Config(**TRUNK, **DENSE, head_dim=64)
+    model = make_model(transformers.Qwen3ForCausalLM, config, torch.float32)
+    write_and_round(model, tmp_path / "model.gguf", gguf.GGMLQuantizationType[kind], tensors_per_file)
+    files = sorted(tmp_path.glob("*.gguf"))
+    assert len(files) == (4 if tensors_per_file else 1)
+
+    with LiveServer("-m", files[0], "-c", 1024, "-np", len(PROMPTS)) as server:
+        completions = complete_all(server, PROMPTS, banned=range(FIRST_WORD))
+    check_agreement(f"qwen3 {kind}", position_errors(model, PROMPTS, completions), capsys)
