@@ -13,15 +13,39 @@ namespace {
 constexpr size_t kPartDigits = 5;
 constexpr int64_t kMaxParts = 99999;
 
+// Newer converters stack a DeltaNet layer's input projections in pairs. Each pair is shown as the two tensors that
+// older files hold, which are runs of its rows.
+std::vector<GgufTensor> unstack(const GgufTensor& tensor, const Metadata& metadata) {
+  const TensorInfo& info = tensor.info;
+  const std::string layer = info.name.substr(0, info.name.find('.', std::size("blk")) + 1);
+  const bool is_qkv_gate = info.name == layer + "attn_qkv_gate.weight";
+  if (info.dims.size() != 2 || (!is_qkv_gate && info.name != layer + "ssm_beta_alpha.weight")) return {tensor};
+
+  const std::string key =
+      metadata.text("general.architecture").value_or("") + (is_qkv_gate ? ".ssm.inner_size" : ".ssm.time_step_rank");
+  const int64_t num_second_rows = metadata.integer(key).value_or(0);
+  if (num_second_rows <= 0 || num_second_rows >= info.dims[1]) {
+    throw ModelError("tensor " + printable(info.name) + " does not fit key " + printable(key));
+  }
+  const TensorInfo first = describe_tensor(layer + (is_qkv_gate ? "attn_qkv.weight" : "ssm_beta.weight"), info.type,
+                                           {info.dims[0], info.dims[1] - num_second_rows});
+  const TensorInfo second = describe_tensor(layer + (is_qkv_gate ? "attn_gate.weight" : "ssm_alpha.weight"), info.type,
+                                            {info.dims[0], num_second_rows});
+  return {{first, tensor.offset}, {second, tensor.offset + first.num_bytes}};
+}
+
 void add_tensors(const std::shared_ptr<const InputFile>& file, const GgufHeader& header, IndexedModel& model) {
-  for (const GgufTensor& tensor : header.tensors) {
-    model.add_tensor(tensor.info, [file, offset = header.data_offset + tensor.offset, size = tensor.info.num_bytes] {
-      return file->map(offset, size);
-    });
+  for (const GgufTensor& stored : header.tensors) {
+    for (const GgufTensor& tensor : unstack(stored, model.metadata())) {
+      model.add_tensor(tensor.info, [file, offset = header.data_offset + tensor.offset, size = tensor.info.num_bytes] {
+        return file->map(offset, size);
+      });
+    }
   }
 }
 
-void add_part(const std::filesystem::path& path, int64_t index, int64_t num_parts, IndexedModel& model) {
+// Returns how many tensors the part stores.
+size_t add_part(const std::filesystem::path& path, int64_t index, int64_t num_parts, IndexedModel& model) {
   const auto file = std::make_shared<const InputFile>(path);
   const GgufHeader header = read_gguf_header(*file);
   if (header.metadata.integer("split.no") != index || header.metadata.integer("split.count") != num_parts) {
@@ -29,9 +53,10 @@ void add_part(const std::filesystem::path& path, int64_t index, int64_t num_part
                      std::to_string(num_parts));
   }
   add_tensors(file, header, model);
+  return header.tensors.size();
 }
 
-void add_later_parts(int64_t num_parts, IndexedModel& model) {
+void add_later_parts(int64_t num_parts, size_t num_first_tensors, IndexedModel& model) {
   if (num_parts > kMaxParts) throw ModelError("split.count is " + std::to_string(num_parts) + ", which is too many");
   const std::string first_suffix = gguf_part_suffix(0, num_parts);
   if (model.metadata().integer("split.no").value_or(0) != 0) {
@@ -43,14 +68,15 @@ void add_later_parts(int64_t num_parts, IndexedModel& model) {
   }
   prefix.resize(prefix.size() - first_suffix.size());
 
+  size_t num_stored = num_first_tensors;
   for (int64_t index = 1; index < num_parts; ++index) {
     const std::filesystem::path path = prefix + gguf_part_suffix(index, num_parts);
-    in_member(path, [&] { add_part(path, index, num_parts, model); });
+    num_stored += in_member(path, [&] { return add_part(path, index, num_parts, model); });
   }
   const std::optional<int64_t> num_tensors = model.metadata().integer("split.tensors.count");
-  if (num_tensors && *num_tensors != std::ssize(model.tensors())) {
-    throw ModelError("the parts hold " + std::to_string(model.tensors().size()) +
-                     " tensors, but split.tensors.count is " + std::to_string(*num_tensors));
+  if (num_tensors && std::cmp_not_equal(*num_tensors, num_stored)) {
+    throw ModelError("the parts hold " + std::to_string(num_stored) + " tensors, but split.tensors.count is " +
+                     std::to_string(*num_tensors));
   }
 }
 
@@ -70,7 +96,7 @@ std::unique_ptr<ModelFile> open_gguf_model(const std::filesystem::path& path) {
   auto model = std::make_unique<IndexedModel>(path, std::move(header.metadata));
   add_tensors(file, header, *model);
   const int64_t num_parts = model->metadata().integer("split.count").value_or(1);
-  if (num_parts > 1) add_later_parts(num_parts, *model);
+  if (num_parts > 1) add_later_parts(num_parts, header.tensors.size(), *model);
   return model;
 }
 

@@ -84,6 +84,23 @@ TEST_CASE("a GGUF file's keys and tensors are read") {
   CHECK(model->find_tensor("absent") == nullptr);
 }
 
+TEST_CASE("stacked DeltaNet projections read as the separate ones") {
+  Gguf file{
+      .keys = {text("general.architecture") + raw(kString) + text("qwen35"),
+               text("qwen35.ssm.time_step_rank") + raw(kU32, 1), text("qwen35.ssm.inner_size") + raw(kU32, 1)},
+      .tensors = {tensor("blk.10.attn_qkv_gate.weight", {2, 4}, 0), tensor("blk.10.ssm_beta_alpha.weight", {2, 2}, 32)},
+      .data = raw(0.F, 1.F, 2.F, 3.F, 4.F, 5.F, 6.F, 7.F, 8.F, 9.F, 10.F, 11.F)};
+  const TempFolder folder;
+  const auto model = open_model_file(folder.write("model.gguf", file.bytes()));
+  CHECK(model->tensors().size() == 4);
+  CHECK(floats_of(*model, "blk.10.attn_qkv.weight") == std::vector<float>{0, 1, 2, 3, 4, 5});
+  CHECK(floats_of(*model, "blk.10.attn_gate.weight") == std::vector<float>{6, 7});
+  CHECK(floats_of(*model, "blk.10.ssm_beta.weight") == std::vector<float>{8, 9});
+  CHECK(floats_of(*model, "blk.10.ssm_alpha.weight") == std::vector<float>{10, 11});
+  file.keys.pop_back();
+  CHECK_THAT(refusal(folder.write("bad.gguf", file.bytes())), ContainsSubstring("does not fit key"));
+}
+
 TEST_CASE("a tensor stays mapped exactly as long as its data is held") {
   const TempFolder folder;
   const auto path = folder.write("model.gguf", sample().bytes());
