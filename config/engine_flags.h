@@ -13,6 +13,8 @@ class App;
 
 namespace outrider::config {
 
+inline constexpr int kUsageError = 2;  // the exit status for a bad command line
+
 // -m -hf -ngl -c -np -t -b -ub -fa and their long forms. `settings` must outlive the parse.
 void add_engine_flags(CLI::App& app, EngineSettings& settings);
 

@@ -16,7 +16,6 @@ namespace {
 
 // CLI11 reads "-ngl" as "-n gl", so these are declared with two dashes and translated on the way in and out.
 constexpr std::array<std::string_view, 6> kSingleDashFlags = {"hf", "hfr", "ngl", "np", "ub", "fa"};
-constexpr int kUsageError = 2;
 constexpr int kMaxCount = std::numeric_limits<int>::max();
 constexpr int kMaxThreads = 4096;
 

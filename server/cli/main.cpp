@@ -7,12 +7,11 @@
 #include <iostream>
 #include <string_view>
 
+#include "config/engine_flags.h"
 #include "server/cli/commands.h"
 
 namespace outrider::cli {
 namespace {
-
-constexpr int kUsageError = 2;
 
 struct Command {
   std::string_view name;
@@ -22,6 +21,7 @@ struct Command {
 
 constexpr auto kCommands = std::to_array<Command>({
     {"serve", "Serve a model over HTTP; also meant by a first argument that is a flag", run_serve},
+    {"fetch", "Download a model without serving it", run_fetch},
 #ifdef OUTRIDER_HAS_BENCH
     {"bench", "Measure a model's prefill and decode rates", run_bench},
 #endif
@@ -39,7 +39,7 @@ void print_commands(std::ostream& out) {
 int run(const std::vector<std::string>& arguments) {
   if (arguments.empty()) {
     print_commands(std::cerr);
-    return kUsageError;
+    return config::kUsageError;
   }
   const std::string& first = arguments.front();
   if (first == "help" || first == "--help" || first == "-h") {
@@ -52,7 +52,7 @@ int run(const std::vector<std::string>& arguments) {
   if (command != kCommands.end()) return command->run({arguments.begin() + 1, arguments.end()});
   std::cerr << "error: unknown command \"" << first << "\"\n\n";
   print_commands(std::cerr);
-  return kUsageError;
+  return config::kUsageError;
 }
 
 }  // namespace

@@ -49,16 +49,15 @@ struct Shared {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(tcp::socket socket, Shared& shared)
-      : socket_(std::move(socket)), timer_(socket_.get_executor()), shared_(shared) {}
+      : socket_(std::move(socket)), strand_(socket_.get_executor()), timer_(strand_), shared_(shared) {}
 
   void start() {
     error_code ignored;
     socket_.set_option(tcp::no_delay(true), ignored);
     socket_.non_blocking(true, ignored);
-    wake_ = [weak = weak_from_this(), strand = socket_.get_executor()] {
-      asio::post(strand, [weak] {
-        if (const auto self = weak.lock()) self->poll();
-      });
+    // It owns nothing of Asio's, since the handler may keep it for longer than the server lives.
+    wake_ = [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) asio::post(self->strand_, [self] { self->poll(); });
     };
     read_header();
     tick();
@@ -142,14 +141,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     deadline_ = Clock::time_point::max();
     if (request.body.empty()) return begin(handle(request));
     watch_for_close();
-    asio::post(shared_.workers,
-               [self = shared_from_this(), strand = socket_.get_executor(), request = std::move(request)]() mutable {
-                 if (self->phase_ != Phase::kPreparing) return;
-                 Reply reply = self->handle(request);
-                 asio::post(strand, [self = std::move(self), reply = std::move(reply)]() mutable {
-                   self->begin(std::move(reply));
-                 });
-               });
+    asio::post(shared_.workers, [self = shared_from_this(), request = std::move(request)]() mutable {
+      if (self->phase_ != Phase::kPreparing) return;
+      Reply reply = self->handle(request);
+      asio::post(self->strand_, [self, reply = std::move(reply)]() mutable { self->begin(std::move(reply)); });
+    });
   }
 
   [[nodiscard]] Reply handle(const Request& request) const {
@@ -264,6 +260,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   tcp::socket socket_;
+  const tcp::socket::executor_type strand_;
   asio::steady_timer timer_;
   Shared& shared_;
   Wake wake_;

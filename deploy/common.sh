@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Set-up that deploy/quickstart and tests/run share. Source it from the repository's root.
+
+# All that building needs on Debian 12 and Ubuntu 24.04, but for Boost, whose package name differs.
+readonly BUILD_PACKAGES=(
+  ca-certificates ccache cmake g++ ninja-build pkgconf
+  libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev
+  nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+)
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }
+
+# Debian 12's default Boost is 1.74, and it has 1.81 beside it.
+boost_package() {
+  if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then echo libboost1.81-dev; else echo libboost-dev; fi
+}
+
+# install_packages [EXTRA...]: installs those of the build's packages, and of the extra ones, that are missing.
+install_packages() {
+  local wanted=("${BUILD_PACKAGES[@]}" "$(boost_package)" "$@") missing=() package
+  if ! command -v apt-get >/dev/null; then
+    say "There is no apt-get here, so this assumes that you have the equivalents of: ${wanted[*]}"
+    return
+  fi
+  for package in "${wanted[@]}"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "Installing ${missing[*]}"
+  as_root apt-get update -qq || say "Some package lists could not be updated; trying with those at hand"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# One compiler a core, as far as 2 GiB each allow.
+count_jobs() {
+  local by_memory
+  by_memory=$(awk '/^MemAvailable:/ { print int($2 / 2097152) }' /proc/meminfo)
+  echo $((by_memory < 1 ? 1 : by_memory < $(nproc) ? by_memory : $(nproc)))
+}
+
+# build FOLDER [CMAKE_OPTION...]
+build() {
+  local folder=$1 first_time=()
+  shift
+  # NVIDIA's installers leave the toolkit off the PATH.
+  command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
+  if [[ ! -e $folder/CMakeCache.txt ]]; then
+    first_time=(-G Ninja)
+    if command -v ccache >/dev/null; then
+      first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache --no-warn-unused-cli)
+    fi
+  fi
+  say "Building in $folder/"
+  export CCACHE_BASEDIR=$PWD # so that another clone finds this one's objects
+  cmake -S . -B "$folder" "${first_time[@]}" "$@"
+  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"
+}
