@@ -1,0 +1,87 @@
+#include "server/cli/bench_limits.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace outrider::cli {
+namespace {
+
+using namespace engine;
+
+class CostCounter {
+ public:
+  CostCounter(const ModelDescription& model, const Plan& plan, StepShape shape)
+      : model_(model),
+        plan_(plan),
+        shape_(shape),
+        num_rows_(static_cast<double>(shape.num_runs) * shape.rows_per_run) {}
+
+  StepCost count() {
+    for (const LayerDescription& layer : model_.layers) {
+      std::visit([this](const auto& block) { add(block); }, layer.mixer);
+      std::visit([this](const auto& block) { add(block); }, layer.feed_forward);
+    }
+    add_product(model_.head.matrix, shape_.num_runs);
+    return cost_;
+  }
+
+ private:
+  // `num_copies` is how many of the matrix's experts are read.
+  void add_product(MatrixId matrix, double num_rows, double num_copies = 1) {
+    const kernels::MatrixSpec& spec = model_.spec(matrix);
+    for (const kernels::MatrixPart& part : spec.parts) {
+      const int64_t num_values = int64_t{part.num_outputs} * spec.num_inputs;
+      cost_.num_bytes += num_copies * static_cast<double>(dtype_bytes(part.type, num_values));
+      cost_.num_flops += 2 * num_rows * static_cast<double>(num_values);
+    }
+  }
+
+  void add(const AttentionBlock& block) {
+    add_product(block.input.matrix, num_rows_);
+    add_product(block.output.matrix, num_rows_);
+    const double token_bytes = static_cast<double>(plan_.pages.layer_bytes) / kernels::kPageTokens;
+    const double mean_keys = shape_.first_position + (shape_.rows_per_run + 1) / 2.0;
+    cost_.num_bytes += token_bytes * shape_.num_runs * (shape_.first_position + shape_.rows_per_run);
+    cost_.num_flops += 4 * num_rows_ * mean_keys * block.shape.output_width();
+  }
+
+  void add(const DeltaNetBlock& block) {
+    add_product(block.input.matrix, num_rows_);
+    add_product(block.output.matrix, num_rows_);
+    cost_.num_bytes += 2.0 * shape_.num_runs * static_cast<double>(plan_.slots.layer_bytes);
+  }
+
+  void add(const DenseBlock& block) {
+    add_product(block.gate_up.matrix, num_rows_);
+    add_product(block.down.matrix, num_rows_);
+  }
+
+  void add(const ExpertsBlock& block) {
+    const double num_experts = block.shape.num_experts;
+    const double num_touched = num_experts * (1 - std::pow(1 - block.shape.num_used / num_experts, num_rows_));
+    add_product(block.router, num_rows_);
+    add_product(block.gate_up, num_rows_ * block.shape.num_used, num_touched);
+    add_product(block.down, num_rows_ * block.shape.num_used, num_touched);
+    if (block.shared_gate_up) add_product(*block.shared_gate_up, num_rows_);
+    if (block.shared_down) add_product(*block.shared_down, num_rows_);
+  }
+
+  const ModelDescription& model_;
+  const Plan& plan_;
+  StepShape shape_;
+  double num_rows_;
+  StepCost cost_;
+};
+
+}  // namespace
+
+StepCost step_cost(const ModelDescription& model, const Plan& plan, StepShape shape) {
+  return CostCounter(model, plan, shape).count();
+}
+
+double least_seconds(StepCost cost, const kernels::DeviceInfo& device) {
+  return std::max(device.peak_bytes_per_second > 0 ? cost.num_bytes / device.peak_bytes_per_second : 0,
+                  device.peak_flops > 0 ? cost.num_flops / device.peak_flops : 0);
+}
+
+}  // namespace outrider::cli

@@ -1,0 +1,97 @@
+#include "server/cli/bench_report.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <nlohmann/json.hpp>
+#include <ostream>
+
+namespace outrider::cli {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr double kMicroseconds = 1e6;
+
+void print_line(std::ostream& out, const Json& object) {
+  out << object.dump(-1, ' ', false, Json::error_handler_t::replace) << std::endl;
+}
+
+Json to_json(const ProfileResult& profile) {
+  Json object{{"profile", profile.test},
+              {"rows", profile.num_rows},
+              {"cached_tokens", profile.cached_tokens},
+              {"step_us", profile.step_seconds * kMicroseconds},
+              {"kernels", Json::array()}};
+  if (profile.limit_seconds > 0) object["limit_us"] = profile.limit_seconds * kMicroseconds;
+  for (const kernels::KernelTime& kernel : profile.kernels) {
+    object["kernels"].push_back(
+        {{"name", kernel.name}, {"launches", kernel.num_launches}, {"total_us", kernel.seconds * kMicroseconds}});
+  }
+  return object;
+}
+
+void print_kernels(std::ostream& out, const std::vector<kernels::KernelTime>& kernels) {
+  kernels::KernelTime total{"all kernels"};
+  const auto print = [&](const kernels::KernelTime& kernel) {
+    const double microseconds = kernel.seconds * kMicroseconds;
+    out << fmt::format("  {:>8} {:>10.1f} {:>9.2f}  {}\n", kernel.num_launches, microseconds,
+                       microseconds / std::max(kernel.num_launches, 1), kernel.name);
+  };
+  out << "  launches   total us   mean us  kernel\n";
+  for (const kernels::KernelTime& kernel : kernels) {
+    print(kernel);
+    total.num_launches += kernel.num_launches;
+    total.seconds += kernel.seconds;
+  }
+  print(total);
+}
+
+}  // namespace
+
+void BenchReport::begin(const engine::ModelInfo& model, const kernels::DeviceInfo& device) {
+  if (as_json_) {
+    return print_line(out_, {{"model", model.name},
+                             {"file_type", model.file_type},
+                             {"device", model.device},
+                             {"peak_bytes_per_second", device.peak_bytes_per_second},
+                             {"peak_flops", device.peak_flops}});
+  }
+  out_ << fmt::format("{} {} on {}\n", model.name, model.file_type, model.device);
+  const bool has_limits = device.peak_bytes_per_second > 0 || device.peak_flops > 0;
+  if (has_limits) {
+    out_ << fmt::format("limits at {:.0f} GB/s and {:.0f} TFLOP/s\n", device.peak_bytes_per_second / 1e9,
+                        device.peak_flops / 1e12);
+  }
+  out_ << "test         clients  prompt   tokens/s" << (has_limits ? "      limit  share" : "") << std::endl;
+}
+
+void BenchReport::add(const RateResult& rate) {
+  const double limit = rate.limit_tokens_per_second;
+  if (as_json_) {
+    Json object{{"test", rate.test},
+                {"clients", rate.num_clients},
+                {"prompt_tokens", rate.prompt_tokens},
+                {"tokens_per_second", rate.tokens_per_second}};
+    if (limit > 0) object.update({{"limit_tokens_per_second", limit}, {"share", rate.tokens_per_second / limit}});
+    return print_line(out_, object);
+  }
+  out_ << fmt::format("{:<12} {:>7} {:>7} {:>10.1f}", rate.test, rate.num_clients, rate.prompt_tokens,
+                      rate.tokens_per_second);
+  if (limit > 0) out_ << fmt::format(" {:>10.1f} {:>5.1f}%", limit, 100 * rate.tokens_per_second / limit);
+  out_ << std::endl;
+}
+
+void BenchReport::add(const ProfileResult& profile) {
+  if (as_json_) return print_line(out_, to_json(profile));
+  out_ << fmt::format("\n{} step, rows {}, cached tokens {}: {:.1f} us without the profiler", profile.test,
+                      profile.num_rows, profile.cached_tokens, profile.step_seconds * kMicroseconds);
+  if (profile.limit_seconds > 0) {
+    out_ << fmt::format(", limit {:.1f} us, share {:.1f}%", profile.limit_seconds * kMicroseconds,
+                        100 * profile.limit_seconds / profile.step_seconds);
+  }
+  out_ << '\n';
+  if (!profile.kernels.empty()) print_kernels(out_, profile.kernels);
+  out_.flush();
+}
+
+}  // namespace outrider::cli

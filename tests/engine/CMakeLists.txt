@@ -1,0 +1,7 @@
+outrider_library(outrider_engine_fakes SOURCES fake_gpu.cpp scheduler_rig.cpp toy_model.cpp PUBLIC outrider_engine)
+target_compile_options(outrider_engine_fakes PRIVATE -O1)
+
+outrider_test(engine_test
+  SOURCES description_test.cpp engine_test.cpp memory_test.cpp scheduler_test.cpp
+          ${PROJECT_SOURCE_DIR}/server/cli/bench_limits.cpp
+  LIBRARIES outrider_engine_fakes)

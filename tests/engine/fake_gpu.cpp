@@ -1,0 +1,89 @@
+#include "tests/engine/fake_gpu.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/reference/reference_backend.h"
+
+namespace outrider::testing {
+
+using namespace kernels;
+
+FakeGpu::FakeGpu(bool is_asynchronous)
+    : inner_(std::make_unique<ReferenceBackend>(1)), is_asynchronous_(is_asynchronous) {}
+
+void FakeGpu::queue(Op op) { open_.ops.push_back(std::move(op)); }
+
+void FakeGpu::prepare(const StepLimits& limits, std::byte* workspace) {
+  inner_->prepare(limits, workspace);
+  last_sampled_.assign(limits.max_runs, 0);
+}
+
+void FakeGpu::set_step(const StepLayout& layout) { open_ = {layout}; }
+
+void FakeGpu::replay(int key, const std::function<void()>& ops) {
+  if (!recordings_.contains(key)) {
+    std::vector<Op> earlier = std::exchange(open_.ops, {});
+    ops();
+    recordings_[key] = std::exchange(open_.ops, std::move(earlier));
+  }
+  for (const Op& op : recordings_[key]) queue(op);
+}
+
+void FakeGpu::embed(const Matrix& table, const Stream& stream) {
+  queue([=, this, &table](const StepLayout&) { inner_->embed(table, stream); });
+}
+
+void FakeGpu::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
+  queue([=, this, &matrix](const StepLayout&) { inner_->project(matrix, bias, input, output); });
+}
+
+void FakeGpu::project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) {
+  queue([=, this, &matrix](const StepLayout&) { inner_->project_into_stream(matrix, bias, input, stream); });
+}
+
+void FakeGpu::attention(const AttentionOp& op) {
+  queue([op, this](const StepLayout&) { inner_->attention(op); });
+}
+
+void FakeGpu::delta_net(const DeltaNetOp& op) {
+  queue([op, this](const StepLayout&) { inner_->delta_net(op); });
+}
+
+void FakeGpu::experts(const ExpertsOp& op) {
+  queue([op, this](const StepLayout&) { inner_->experts(op); });
+}
+
+void FakeGpu::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {
+  queue([=, this, &head](const StepLayout&) { inner_->project_logits(head, bias, input, logits); });
+}
+
+void FakeGpu::sample(float* logits, std::span<const SampleRequest> requests) {
+  if (queued_.size() == kMaxQueuedSteps) throw BackendError("too many steps are queued");
+  open_.logits = logits;
+  open_.requests.assign(requests.begin(), requests.end());
+  ++num_steps;
+  num_rows += open_.layout.num_rows();
+  queued_.push_back(std::move(open_));
+  most_queued_steps = std::max(most_queued_steps, static_cast<int>(queued_.size()));
+}
+
+std::vector<SampleResult> FakeGpu::collect() {
+  if (queued_.empty()) throw BackendError("no step is queued");
+  if (num_steps_before_failure-- == 0) throw BackendError("the device fell off the bus");
+  QueuedStep step = std::move(queued_.front());
+  queued_.pop_front();
+  inner_->set_step(step.layout);
+  auto token = step.layout.tokens.begin();
+  for (const Run& run : step.layout.runs) {
+    if (*token == kLastSampled) *token = last_sampled_.at(run.slot);
+    token += run.num_rows;
+  }
+  for (const Op& op : step.ops) op(step.layout);
+  inner_->sample(step.logits, step.requests);
+  std::vector<SampleResult> results = inner_->collect();
+  for (size_t i = 0; i < results.size(); ++i) last_sampled_[step.requests[i].settings.slot] = results[i].chosen.token;
+  return results;
+}
+
+}  // namespace outrider::testing

@@ -1,0 +1,156 @@
+#include "tests/engine/scheduler_rig.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <stdexcept>
+
+#include "kernels/reference/reference_backend.h"
+#include "tests/engine/toy_model.h"
+
+namespace outrider::testing {
+namespace {
+
+using namespace engine;
+using kernels::kPageTokens;
+
+void expect(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
+
+uint64_t extend_hash(uint64_t hash, TokenId token) { return kernels::mix_bits(hash + token + 1); }
+
+void write_logits(uint64_t hash, float* logits) {
+  for (TokenId token = 0; token < kToyVocabSize; ++token)
+    logits[token] = 3 * kernels::sampling_uniform(hash, 0, token) - 1;
+}
+
+kernels::SampleRequest sample_request(const Request& request, const std::vector<TokenId>& tokens) {
+  const SamplingParams& params = request.sampling;
+  kernels::SampleRequest result{{params.temperature, params.top_k, params.top_p, params.min_p, params.repeat_penalty,
+                                 params.frequency_penalty, params.presence_penalty, params.seed.value(),
+                                 static_cast<uint32_t>(tokens.size() - request.prompt.size())}};
+  for (TokenId token = 0; token < kToyVocabSize; ++token) result.adjustments.push_back({token});
+  for (const auto& [token, bias] : params.logit_bias) result.adjustments[token].bias += bias;
+  if (request.ignore_end_tokens) result.adjustments[kToyEndToken].bias = -INFINITY;
+  const size_t window = std::min(static_cast<size_t>(params.penalty_window_tokens), tokens.size());
+  for (const TokenId token : std::span(tokens).last(window)) ++result.adjustments[token].count;
+  return result;
+}
+
+}  // namespace
+
+bool Client::read() {
+  if (!generation) return false;
+  const Output output = generation->take();
+  if (output.tokens.empty() && !output.finish) return false;
+  expect(!finish, "nothing comes after the finish");
+  expect(output.tokens.size() <= kMaxUntakenTokens + kernels::kMaxQueuedSteps, "the output queue is bounded");
+  expect(--num_wakes == 0, "the reader is woken once for each output");
+  for (const TokenEvent& event : output.tokens) {
+    tokens.push_back(event.token);
+    text += event.text;
+  }
+  finish = output.finish;
+  if (finish) text += finish->text;
+  return true;
+}
+
+SchedulerRig::SchedulerRig(const RigSettings& rig_settings)
+    : settings(rig_settings),
+      tokenizer(toy_tokenizer_metadata()),
+      backend(settings.is_asynchronous),
+      caches({pages_for(settings.context_tokens), 1, kPageTokens * sizeof(TokenId)}, {settings.max_sequences, 1, 256},
+             backend, ledger),
+      stepper(backend, [this] { return forward(); }),
+      loop(stepper, caches, settings.budget, {tokenizer, {}, settings.context_tokens}),
+      logits_(static_cast<size_t>(settings.max_sequences) * kToyVocabSize) {
+  backend.prepare({.max_rows = settings.budget.max_rows,
+                   .max_runs = settings.max_sequences,
+                   .max_outputs = settings.max_sequences,
+                   .vocab_size = kToyVocabSize},
+                  nullptr);
+}
+
+float* SchedulerRig::forward() {
+  backend.queue([this](const kernels::StepLayout& layout) { compute(layout); });
+  return logits_.data();
+}
+
+void SchedulerRig::compute(const kernels::StepLayout& layout) {
+  steps.push_back(layout);
+  expect(std::set(layout.pages.begin(), layout.pages.end()).size() == layout.pages.size(), "no page is used twice");
+  std::set<int> slots;
+  int row = 0;
+  size_t num_outputs = 0;
+  for (const kernels::Run& run : layout.runs) {
+    expect(run.num_rows > 0 && slots.insert(run.slot).second, "each run has rows and a slot of its own");
+    const int end = run.first_position + run.num_rows;
+    expect(end <= settings.context_tokens, "a run stays within the context");
+    const auto cached = [&](int position) -> TokenId& {
+      const int page = layout.pages.at(run.first_page + position / kPageTokens);
+      expect(page < caches.pages.capacity(), "pages are in the pool");
+      return kernels::pool_item<TokenId>(caches.pages.view(0), page)[position % kPageTokens];
+    };
+    uint64_t& state = *kernels::pool_item<uint64_t>(caches.slots.view(0), run.slot);
+    if (run.first_position == 0) state = 0;
+    for (int position = run.first_position; position < end; ++position) {
+      cached(position) = layout.tokens.at(row++);
+      state = extend_hash(state, cached(position));
+    }
+    uint64_t hash = 0;
+    for (int position = 0; position < end; ++position) hash = extend_hash(hash, cached(position));
+    expect(hash == state, "the pages and the slot hold the same tokens");
+    if (std::ranges::count(layout.output_rows, row - 1) > 0)
+      write_logits(hash, &logits_[num_outputs++ * kToyVocabSize]);
+  }
+  expect(row == layout.num_rows() && num_outputs == layout.output_rows.size(), "rows and outputs belong to runs");
+}
+
+Client& SchedulerRig::submit(Request request) {
+  auto client = std::make_unique<Client>(Client{request});
+  client->generation = loop.submit(std::move(request), [&num_wakes = client->num_wakes] { ++num_wakes; });
+  return *clients.emplace_back(std::move(client));
+}
+
+void SchedulerRig::run_until_idle(const Client* deaf) {
+  for (bool is_busy = true; is_busy;) {
+    expect(steps.size() < 100'000, "the work comes to an end");
+    is_busy = loop.advance();
+    for (const auto& client : clients) {
+      if (client.get() != deaf && client->read()) is_busy = true;
+    }
+  }
+}
+
+std::vector<TokenId> SchedulerRig::expected_tokens(const Request& request) const {
+  kernels::ReferenceBackend sampler(1);
+  sampler.prepare({.max_rows = 1, .max_runs = 1, .max_outputs = 1, .vocab_size = kToyVocabSize}, nullptr);
+  sampler.set_step({{{1}}, {0}, {0}, {0}});
+  std::vector<TokenId> tokens = request.prompt;
+  uint64_t hash = 0;
+  for (const TokenId token : tokens) hash = extend_hash(hash, token);
+  std::vector<TokenId> generated;
+  std::string text;
+  while (std::ssize(generated) != request.max_new_tokens && std::ssize(tokens) < settings.context_tokens) {
+    std::vector<float> logits(kToyVocabSize);
+    write_logits(hash, logits.data());
+    sampler.sample(logits.data(), std::vector{sample_request(request, tokens)});
+    const TokenId token = sampler.collect().front().chosen.token;
+    tokens.push_back(token);
+    generated.push_back(token);
+    hash = extend_hash(hash, token);
+    if (!tokenizer.is_control(token)) text += tokenizer.piece(token);
+    const auto is_reached = [&](const std::string& stop) { return text.ends_with(stop); };
+    if (token == kToyEndToken || std::ranges::any_of(request.stop_strings, is_reached)) break;
+  }
+  return generated;
+}
+
+Request plain_request(int prompt_tokens, int max_new_tokens) {
+  Request request{.max_new_tokens = max_new_tokens, .sampling = {.seed = prompt_tokens}, .ignore_end_tokens = true};
+  for (int i = 0; i < prompt_tokens; ++i) request.prompt.push_back(i % 26);
+  return request;
+}
+
+}  // namespace outrider::testing

@@ -1,0 +1,284 @@
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "tests/catch.h"
+#include "tests/engine/scheduler_rig.h"
+#include "tests/engine/toy_model.h"
+
+namespace outrider::testing {
+namespace {
+
+using namespace engine;
+
+class Dice {
+ public:
+  explicit Dice(int seed) : random_(seed) {}
+  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+  bool one_in(int count) { return between(1, count) == 1; }
+
+ private:
+  std::mt19937 random_;
+};
+
+Request random_request(Dice& dice, int context_tokens) {
+  Request request = plain_request(dice.between(1, dice.one_in(4) ? context_tokens - 1 : 70), -1);
+  for (TokenId& token : request.prompt) token = dice.between(0, kToyVocabSize - 1);
+  if (dice.one_in(2)) request.max_new_tokens = dice.between(0, dice.one_in(2) ? 3 : 150);
+  request.ignore_end_tokens = !dice.one_in(3);
+  if (dice.one_in(4)) request.stop_strings = {"ab", "zz"};
+  SamplingParams& sampling = request.sampling;
+  sampling.seed = dice.between(0, 1000);
+  if (dice.one_in(3)) sampling.temperature = 0;
+  if (dice.one_in(3)) sampling.repeat_penalty = 1.5F;
+  if (dice.one_in(3)) sampling.frequency_penalty = 0.25F;
+  if (dice.one_in(3)) sampling.presence_penalty = 0.5F;
+  sampling.penalty_window_tokens = dice.between(-1, dice.one_in(2) ? 3 : 80);
+  for (int i = dice.between(0, 4); i > 0; --i) {
+    sampling.logit_bias.emplace_back(dice.between(0, 5), dice.one_in(3) ? -INFINITY : 0.5F);
+  }
+  return request;
+}
+
+RigSettings random_settings(Dice& dice, bool is_asynchronous) {
+  const int max_sequences = dice.between(1, 6);
+  return {is_asynchronous,
+          dice.between(80, 600),
+          max_sequences,
+          {dice.between(max_sequences, 100), dice.one_in(2) ? 1 : 16}};
+}
+
+void check_nothing_is_held(SchedulerRig& rig) {
+  const EngineStats stats = rig.loop.stats();
+  CHECK(stats.num_running + stats.num_queued + stats.num_context_tokens_used == 0);
+  CHECK(rig.caches.pages.num_used() + rig.caches.slots.num_used() == 0);
+}
+
+void check_finished_as_if_alone(const SchedulerRig& rig, const Client& client) {
+  REQUIRE(client.finish);
+  REQUIRE(client.tokens == rig.expected_tokens(client.request));
+  CHECK(client.finish->num_generated_tokens == std::ssize(client.tokens));
+  CHECK(client.finish->num_prompt_tokens == std::ssize(client.request.prompt));
+}
+
+// How often a sequence was begun, which pre-emption makes more than once.
+int count_starts(const SchedulerRig& rig) {
+  int num_starts = 0;
+  for (const kernels::StepLayout& step : rig.steps) {
+    num_starts += static_cast<int>(std::ranges::count(step.runs, 0, &kernels::Run::first_position));
+  }
+  return num_starts;
+}
+
+std::vector<int> step_rows(const SchedulerRig& rig) {
+  std::vector<int> rows;
+  for (const kernels::StepLayout& step : rig.steps) rows.push_back(step.num_rows());
+  return rows;
+}
+
+// A request for `token`, again and again.
+Request forced_request(TokenId token, int max_new_tokens) {
+  Request request = plain_request(3, max_new_tokens);
+  request.ignore_end_tokens = false;
+  request.sampling.logit_bias = {{token, 100}};
+  return request;
+}
+
+TEST_CASE("every request gets the tokens that it would get alone, whatever happens around it") {
+  const bool is_asynchronous = GENERATE(false, true);
+  int num_restarts = 0;
+  for (int seed = 0; seed < 120; ++seed) {
+    CAPTURE(is_asynchronous, seed);
+    Dice dice(seed);
+    SchedulerRig rig(random_settings(dice, is_asynchronous));
+    const int read_one_in = dice.one_in(2) ? 2 : 400;  // slow readers pause their sequences
+    for (int turn = 0; turn < 900; ++turn) {
+      if (rig.clients.size() < 14 && dice.one_in(turn < 10 ? 2 : 50)) {
+        rig.submit(random_request(dice, rig.settings.context_tokens));
+      }
+      for (const auto& client : rig.clients) {
+        if (dice.one_in(read_one_in)) client->read();
+        if (dice.one_in(3000)) client->generation.reset();
+      }
+      rig.loop.advance();
+    }
+    rig.run_until_idle();
+
+    for (const auto& client : rig.clients) {
+      if (client->generation) {
+        check_finished_as_if_alone(rig, *client);
+      } else {
+        std::vector<TokenId> expected = rig.expected_tokens(client->request);
+        expected.resize(std::min(expected.size(), client->tokens.size()));
+        REQUIRE(client->tokens == expected);
+      }
+    }
+    check_nothing_is_held(rig);
+    CHECK(rig.backend.most_queued_steps == (is_asynchronous ? 2 : 1));
+    num_restarts += std::max(0, count_starts(rig) - static_cast<int>(rig.clients.size()));
+  }
+  CHECK(num_restarts > 100);
+}
+
+TEST_CASE("requests without a limit run together, and each fills the whole context") {
+  SchedulerRig rig({.is_asynchronous = GENERATE(false, true), .context_tokens = 600});
+  for (int i = 0; i < 4; ++i) rig.submit(plain_request(10 + i, -1));
+  rig.run_until_idle();
+  CHECK(rig.steps[1].runs.size() == 4);
+  for (const auto& client : rig.clients) {
+    check_finished_as_if_alone(rig, *client);
+    CHECK(client->finish->reason == FinishReason::kContextFull);
+    CHECK(client->request.prompt.size() + client->tokens.size() == 600);
+  }
+  CHECK(count_starts(rig) > 4);
+  CHECK(count_starts(rig) < 16);
+  CHECK(rig.loop.stats().num_prompt_tokens == 10 + 11 + 12 + 13);
+  check_nothing_is_held(rig);
+}
+
+TEST_CASE("a reader that stops reading holds nobody up, and loses nothing") {
+  SchedulerRig rig({.is_asynchronous = GENERATE(false, true), .context_tokens = 640, .max_sequences = GENERATE(1, 2)});
+  const Client& deaf = rig.submit(plain_request(5, 600));
+  const Client& other = rig.submit(plain_request(6, 600));
+  rig.run_until_idle(&deaf);
+  check_finished_as_if_alone(rig, other);
+  CHECK(rig.loop.stats().num_generated_tokens <= 600 + kMaxUntakenTokens + 1);
+  rig.run_until_idle();
+  check_finished_as_if_alone(rig, deaf);
+}
+
+TEST_CASE("a paused sequence keeps its cache while nobody needs it") {
+  SchedulerRig rig({});
+  const Client& deaf = rig.submit(plain_request(5, 400));
+  rig.submit(plain_request(6, 400));
+  rig.run_until_idle(&deaf);
+  rig.run_until_idle();
+  CHECK(count_starts(rig) == 2);
+}
+
+TEST_CASE("requests beyond the slots wait in order") {
+  SchedulerRig rig({.max_sequences = 2});
+  for (int i = 1; i <= 5; ++i) rig.submit(plain_request(i, 10));
+  CHECK(rig.loop.stats().num_queued == 5);
+  rig.loop.advance();
+  CHECK(rig.loop.stats().num_running == 2);
+  CHECK(rig.loop.stats().num_queued == 3);
+  rig.run_until_idle();
+  std::vector<int> prompt_order;
+  for (const kernels::StepLayout& step : rig.steps) {
+    for (const kernels::Run& run : step.runs) {
+      if (run.first_position == 0) prompt_order.push_back(run.num_rows);
+    }
+  }
+  CHECK(prompt_order == std::vector{1, 2, 3, 4, 5});
+}
+
+TEST_CASE("steps are whole tiles while prompts wait, and half size while anything decodes") {
+  SchedulerRig rig({.is_asynchronous = GENERATE(false, true), .context_tokens = 8192, .budget = {2100, 256}});
+  rig.submit(plain_request(2500, 5));
+  rig.submit(plain_request(4000, 1));
+  rig.run_until_idle();
+  CHECK(step_rows(rig) == std::vector{2048, 2048, 1024, 1024, 359, 1});
+}
+
+TEST_CASE("only a sequence that ends by its token costs an extra step, and only when steps are queued") {
+  const bool is_asynchronous = GENERATE(false, true);
+  SchedulerRig rig({.is_asynchronous = is_asynchronous});
+  SECTION("by length") {
+    const int max_new_tokens = GENERATE(0, 1, 2, 7);
+    const Client& client = rig.submit(plain_request(3, max_new_tokens));
+    rig.run_until_idle();
+    CHECK(std::ssize(client.tokens) == max_new_tokens);
+    CHECK(client.finish.value().reason == FinishReason::kLength);
+    CHECK(rig.backend.num_steps == std::max(max_new_tokens, 1));
+  }
+  SECTION("by the end token") {
+    const Client& client = rig.submit(forced_request(kToyEndToken, -1));
+    rig.run_until_idle();
+    CHECK(client.tokens == std::vector{kToyEndToken});
+    CHECK(client.text.empty());
+    CHECK(client.finish.value().reason == FinishReason::kEndToken);
+    CHECK(rig.backend.num_steps == (is_asynchronous ? 2 : 1));
+  }
+}
+
+TEST_CASE("a cancelled request is in no later step") {
+  SchedulerRig rig({.is_asynchronous = GENERATE(false, true)});
+  Client& client = rig.submit(plain_request(GENERATE(3, 900), -1));
+  for (int i = 0; i < 3; ++i) rig.loop.advance();
+  client.read();
+  client.generation.reset();
+  const int num_steps = rig.backend.num_steps;
+  rig.run_until_idle();
+  CHECK(rig.backend.num_steps == num_steps);
+  CHECK(client.num_wakes == 0);
+  check_nothing_is_held(rig);
+}
+
+TEST_CASE("a reader may cancel from its own wake-up") {
+  SchedulerRig rig({});
+  std::unique_ptr<Generation> generation;
+  generation = rig.loop.submit(plain_request(3, -1), [&] { generation.reset(); });
+  rig.run_until_idle();
+  CHECK(rig.backend.num_steps == 2);
+  check_nothing_is_held(rig);
+}
+
+TEST_CASE("text stops before a stop string, and what was held back is released at the end") {
+  SchedulerRig rig({});
+  Request request = forced_request(0, 3);
+  request.stop_strings = {"aaa"};
+  const Client& stopped = rig.submit(request);
+  request.stop_strings = {"aaab"};
+  const Client& held = rig.submit(request);
+  const Client& silent = rig.submit(forced_request(kToyControlToken, 3));
+  rig.run_until_idle();
+  CHECK(stopped.text.empty());
+  CHECK(stopped.finish.value().reason == FinishReason::kStopString);
+  CHECK(stopped.finish->detail == "aaa");
+  CHECK(held.finish.value().text == "aaa");
+  CHECK(held.finish->reason == FinishReason::kLength);
+  CHECK(silent.tokens.size() == 3);
+  CHECK(silent.text.empty());
+}
+
+TEST_CASE("requests without a seed differ") {
+  SchedulerRig rig({});
+  Request request = plain_request(3, 60);
+  request.sampling.seed.reset();
+  const Client& first = rig.submit(request);
+  const Client& second = rig.submit(request);
+  rig.run_until_idle();
+  CHECK(first.tokens != second.tokens);
+}
+
+TEST_CASE("a bad request is refused with its cause, and nothing is queued") {
+  SchedulerRig rig({.context_tokens = 100});
+  const auto check_refused = [&](const std::string& cause, const std::function<void(Request&)>& spoil) {
+    Request request = plain_request(3, 1);
+    spoil(request);
+    CHECK_THROWS_AS(rig.submit(request), RequestError);
+    CHECK_THROWS_WITH(rig.submit(request), ContainsSubstring(cause));
+  };
+  check_refused("empty", [](Request& r) { r.prompt.clear(); });
+  check_refused("shorter than the context of 100", [](Request& r) { r.prompt.resize(100); });
+  check_refused("token id -1", [](Request& r) { r.prompt[1] = kernels::kLastSampled; });
+  check_refused("token id 30", [](Request& r) { r.prompt[1] = kToyVocabSize; });
+  check_refused("tokens to generate", [](Request& r) { r.max_new_tokens = -2; });
+  check_refused("log-probabilities", [](Request& r) { r.num_top_logprobs = kernels::kMaxTopLogprobs + 1; });
+  check_refused("stop strings", [](Request& r) { r.stop_strings.resize(2000, "x"); });
+  check_refused("temperature", [](Request& r) { r.sampling.temperature = NAN; });
+  check_refused("top_p", [](Request& r) { r.sampling.top_p = 1.5F; });
+  check_refused("min_p", [](Request& r) { r.sampling.min_p = NAN; });
+  check_refused("repeat_penalty", [](Request& r) { r.sampling.repeat_penalty = 0; });
+  check_refused("repeat_last_n", [](Request& r) { r.sampling.penalty_window_tokens = -2; });
+  check_refused("in logit_bias", [](Request& r) { r.sampling.logit_bias = {{kToyVocabSize, 1}}; });
+  check_refused("finite", [](Request& r) { r.sampling.logit_bias = {{1, INFINITY}}; });
+  check_refused("no token", [](Request& r) {
+    for (TokenId token = 0; token < kToyEndToken; ++token) r.sampling.logit_bias.emplace_back(token, -INFINITY);
+  });
+  CHECK_FALSE(rig.loop.advance());
+}
+
+}  // namespace
+}  // namespace outrider::testing
