@@ -1,7 +1,6 @@
 // Text to token ids and back.
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,16 +9,10 @@
 #include <vector>
 
 #include "engine/formats/metadata.h"
+#include "engine/text/byte_range.h"
 #include "kernels/dtype.h"
 
 namespace outrider::engine {
-
-struct ByteRange {
-  size_t begin = 0;
-  size_t end = 0;
-
-  bool operator==(const ByteRange&) const = default;
-};
 
 struct EncodeOptions {
   bool add_special = false;   // BOS and EOS, where the model asks for them

@@ -14,8 +14,8 @@ namespace outrider::server {
 
 struct ChatPrompt {
   std::string text;
-  // The parts of `text` that came from the request rather than the template, in order. Roles count as the template's,
-  // since some templates build control tokens from them, so the caller must admit known roles only.
+  // The parts of `text` that came from the request rather than the template, in order. A role or an extra variable that
+  // is one lower-case word counts as the template's, since some build control tokens such as <|user|> from them.
   std::vector<engine::ByteRange> input_ranges;
 };
 
@@ -29,7 +29,7 @@ class ChatTemplate {
   // An empty source means ChatML. Throws TemplateError for a syntax error.
   ChatTemplate(std::string_view source, std::string bos_text, std::string eos_text);
 
-  // `messages` is an array, `tools` an array or null, `extra_variables` an object or null. Strings are valid UTF-8.
+  // `messages` is an array, `tools` an array or null, `extra_variables` an object or null.
   // All three throw TemplateError.
   [[nodiscard]] std::string render(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
                                    bool add_generation_prompt, const nlohmann::ordered_json& extra_variables) const;

@@ -1,0 +1,9 @@
+find_package(nlohmann_json REQUIRED GLOBAL)
+
+outrider_library(outrider_chat
+  SOURCES chat_template.cpp jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/formatting.cpp
+          jinja/globals.cpp jinja/interpreter.cpp jinja/lexer.cpp jinja/loop.cpp jinja/methods.cpp jinja/operators.cpp
+          jinja/parser.cpp jinja/printing.cpp jinja/sequence_filters.cpp jinja/strings.cpp jinja/tests.cpp
+          jinja/text.cpp jinja/value.cpp
+  PUBLIC outrider_text nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::UTF8PROC)
