@@ -28,11 +28,11 @@ constexpr int64_t kMaxAlignment = int64_t{1} << 30;
 
 enum class ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
 
-constexpr std::array<std::pair<uint32_t, std::string_view>, 28> kUnsupportedTypes{{
-    {3, "Q4_1"},     {6, "Q5_0"},    {7, "Q5_1"},     {9, "Q8_1"},   {10, "Q2_K"},   {11, "Q3_K"},  {15, "Q8_K"},
-    {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"},
-    {23, "IQ4_XS"},  {24, "I8"},     {25, "I16"},     {26, "I32"},   {27, "I64"},    {28, "F64"},   {29, "IQ1_M"},
-    {34, "TQ1_0"},   {35, "TQ2_0"},  {39, "MXFP4"},   {40, "NVFP4"}, {41, "Q1_0"},   {42, "Q2_0"},  {43, "F8_E4M3"},
+constexpr std::array<std::pair<uint32_t, std::string_view>, 27> kUnsupportedTypes{{
+    {3, "Q4_1"},    {7, "Q5_1"},     {9, "Q8_1"},   {10, "Q2_K"},   {11, "Q3_K"},  {15, "Q8_K"},    {16, "IQ2_XXS"},
+    {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"},   {23, "IQ4_XS"},
+    {24, "I8"},     {25, "I16"},     {26, "I32"},   {27, "I64"},    {28, "F64"},   {29, "IQ1_M"},   {34, "TQ1_0"},
+    {35, "TQ2_0"},  {39, "MXFP4"},   {40, "NVFP4"}, {41, "Q1_0"},   {42, "Q2_0"},  {43, "F8_E4M3"},
 }};
 
 [[noreturn]] void refuse_type(const std::string& tensor_name, uint32_t type_id) {
@@ -41,7 +41,7 @@ constexpr std::array<std::pair<uint32_t, std::string_view>, 28> kUnsupportedType
   message += known != kUnsupportedTypes.end() ? std::string(known->second) : "number " + std::to_string(type_id);
   message += "; use a file whose tensors are all among";
   for (const DTypeInfo& info : kDTypes) message.append(&info == kDTypes.data() ? " " : ", ").append(info.name);
-  throw ModelError(message);
+  throw ModelError(message + " and Q5_0");
 }
 
 void check_count(uint64_t count, uint64_t limit, const std::string& what) {
@@ -182,13 +182,14 @@ class HeaderParser {
     std::vector<int64_t> dims(num_dims);
     for (int64_t& dim : dims) dim = unsigned_64();
     const auto type_id = scalar<uint32_t>();
-    const std::optional<DTypeInfo> type = find_dtype(type_id);
+    const bool is_q5_0 = type_id == kQ5_0TypeId;
+    const std::optional<DTypeInfo> type = is_q5_0 ? dtype_info(DType::kQ8_0) : find_dtype(type_id);
     if (!type) refuse_type(name, type_id);
     const auto offset = scalar<uint64_t>();
     if (offset % alignment != 0) {
       throw ModelError("tensor " + printable(name) + " is not aligned to " + std::to_string(alignment) + " bytes");
     }
-    return {describe_tensor(name, type->type, std::move(dims)), offset};
+    return {describe_tensor(name, type->type, std::move(dims)), offset, is_q5_0};
   }
 
   const InputFile& file_;
@@ -204,7 +205,9 @@ GgufHeader read_gguf_header(const InputFile& file) {
   GgufHeader header = HeaderParser(file).parse();
   std::vector<Extent> extents;
   extents.reserve(header.tensors.size());
-  for (const auto& [info, offset] : header.tensors) extents.push_back({info.name, offset, info.num_bytes});
+  for (const GgufTensor& tensor : header.tensors) {
+    extents.push_back({tensor.info.name, tensor.offset, tensor.stored_bytes()});
+  }
   file.check_extents(header.data_offset, std::move(extents));
   return header;
 }

@@ -27,18 +27,21 @@ std::vector<GgufTensor> unstack(const GgufTensor& tensor, const Metadata& metada
   if (num_second_rows <= 0 || num_second_rows >= info.dims[1]) {
     throw ModelError("tensor " + printable(info.name) + " does not fit key " + printable(key));
   }
-  const TensorInfo first = describe_tensor(layer + (is_qkv_gate ? "attn_qkv.weight" : "ssm_beta.weight"), info.type,
-                                           {info.dims[0], info.dims[1] - num_second_rows});
-  const TensorInfo second = describe_tensor(layer + (is_qkv_gate ? "attn_gate.weight" : "ssm_alpha.weight"), info.type,
-                                            {info.dims[0], num_second_rows});
-  return {{first, tensor.offset}, {second, tensor.offset + first.num_bytes}};
+  const auto rows = [&](const char* name, uint64_t offset, int64_t num_rows) {
+    return GgufTensor{describe_tensor(layer + name, info.type, {info.dims[0], num_rows}), offset, tensor.is_q5_0};
+  };
+  const GgufTensor first =
+      rows(is_qkv_gate ? "attn_qkv.weight" : "ssm_beta.weight", tensor.offset, info.dims[1] - num_second_rows);
+  return {first, rows(is_qkv_gate ? "attn_gate.weight" : "ssm_alpha.weight", first.offset + first.stored_bytes(),
+                      num_second_rows)};
 }
 
 void add_tensors(const std::shared_ptr<const InputFile>& file, const GgufHeader& header, IndexedModel& model) {
   for (const GgufTensor& stored : header.tensors) {
     for (const GgufTensor& tensor : unstack(stored, model.metadata())) {
-      model.add_tensor(tensor.info, [file, offset = header.data_offset + tensor.offset, size = tensor.info.num_bytes] {
-        return file->map(offset, size);
+      model.add_tensor(tensor.info, [file, tensor, data_offset = header.data_offset] {
+        const TensorData data = file->map(data_offset + tensor.offset, tensor.stored_bytes());
+        return tensor.is_q5_0 ? widen_q5_0(data) : data;
       });
     }
   }

@@ -55,7 +55,7 @@ def write_and_round(model, path, kind, tensors_per_file):
     writer.close()
 
 
-@pytest.mark.parametrize(("kind", "tensors_per_file"), [("F16", 0), ("BF16", 10), ("Q8_0", 0), ("Q4_0", 0)])
+@pytest.mark.parametrize(("kind", "tensors_per_file"), [("F16", 0), ("BF16", 10), ("Q8_0", 0), ("Q5_0", 0), ("Q4_0", 0)])
 def test_file_agrees_with_transformers(kind, tensors_per_file, tmp_path, capsys):
     config = transformers.Qwen3Config(**TRUNK, **DENSE, head_dim=64)
     model = make_model(transformers.Qwen3ForCausalLM, config, torch.float32)

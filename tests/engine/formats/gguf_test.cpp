@@ -101,6 +101,22 @@ TEST_CASE("stacked DeltaNet projections read as the separate ones") {
   CHECK_THAT(refusal(folder.write("bad.gguf", file.bytes())), ContainsSubstring("does not fit key"));
 }
 
+TEST_CASE("a Q5_0 tensor reads as Q8_0 with the same values") {
+  const std::string scale = "sc";
+  const Gguf file{.tensors = {tensor("t", {32}, 0, 6)},
+                  .data = scale + raw(uint32_t{0x80000001}) + "\x21" + std::string(14, '\0') + "\xF3"};
+  std::string values(32, static_cast<char>(-16));
+  values[0] = 1;
+  values[15] = static_cast<char>(-13);
+  values[16] = static_cast<char>(-14);
+  values[31] = 15;
+  const TempFolder folder;
+  const auto model = open_model_file(folder.write("model.gguf", file.bytes()));
+  CHECK(tensor_of(*model, "t").type == DType::kQ8_0);
+  const engine::TensorData data = model->read(tensor_of(*model, "t"));
+  CHECK(std::string(reinterpret_cast<const char*>(data.bytes.data()), data.bytes.size()) == scale + values);
+}
+
 TEST_CASE("a tensor stays mapped exactly as long as its data is held") {
   const TempFolder folder;
   const auto path = folder.write("model.gguf", sample().bytes());
