@@ -75,22 +75,19 @@ void check_matrix_spec(const MatrixSpec& spec) {
   }
 }
 
-size_t HostBackend::kv_page_bytes(const AttentionShape& shape) const {
+void check_attention_shape(const AttentionShape& shape) {
   if (shape.head_size < 8 || shape.head_size % 8 != 0) {
     throw BackendError("attention head size " + std::to_string(shape.head_size) + " is not a multiple of 8");
   }
   if (shape.num_kv_heads < 1 || shape.num_heads % shape.num_kv_heads != 0) {
     throw BackendError("the number of attention heads is not a multiple of the number of KV heads");
   }
-  return aligned_bytes(sizeof(uint16_t) * 2 * kPageTokens * shape.num_kv_heads * shape.head_size);
 }
 
-size_t HostBackend::delta_state_bytes(const DeltaNetShape& shape) const {
+void check_delta_net_shape(const DeltaNetShape& shape) {
   if (shape.num_key_heads < 1 || shape.num_value_heads < 1 || shape.head_size < 1 || shape.conv_taps < 1) {
     throw BackendError("a delta net needs at least one head and one convolution tap");
   }
-  return aligned_bytes(sizeof(float) * shape.output_width() * shape.head_size +
-                       sizeof(float) * shape.conv_channels() * (shape.conv_taps - 1));
 }
 
 std::unique_ptr<Region> HostBackend::reserve(size_t max_bytes) { return std::make_unique<HostRegion>(max_bytes); }

@@ -23,8 +23,10 @@ Value* pool_item(const PoolView& pool, int index) {
   return reinterpret_cast<Value*>(pool.base + static_cast<size_t>(index) * pool.stride_bytes);
 }
 
-// Throws BackendError unless the spec is one that MatrixSpec allows.
+// Each throws BackendError for a shape that has no meaning.
 void check_matrix_spec(const MatrixSpec& spec);
+void check_attention_shape(const AttentionShape& shape);
+void check_delta_net_shape(const DeltaNetShape& shape);
 
 // Ops run at once, on FP32 activations.
 class HostBackend : public Backend {
@@ -34,10 +36,6 @@ class HostBackend : public Backend {
   [[nodiscard]] std::optional<DeviceMemory> memory() const final { return std::nullopt; }
   [[nodiscard]] DType activation_type() const final { return DType::kF32; }
   [[nodiscard]] bool is_asynchronous() const final { return false; }
-
-  // A page holds FP16 keys and values. A state holds each value head's FP32 matrix, then the convolution's last inputs.
-  [[nodiscard]] size_t kv_page_bytes(const AttentionShape& shape) const override;
-  [[nodiscard]] size_t delta_state_bytes(const DeltaNetShape& shape) const override;
 
   [[nodiscard]] std::unique_ptr<Region> reserve(size_t max_bytes) final;
   void upload(void* destination, std::span<const std::byte> source) final;

@@ -110,6 +110,11 @@ class RunAttention {
 
 }  // namespace
 
+size_t ReferenceBackend::kv_page_bytes(const AttentionShape& shape) const {
+  check_attention_shape(shape);
+  return aligned_bytes(sizeof(uint16_t) * 2 * kPageTokens * shape.num_kv_heads * shape.head_size);
+}
+
 void ReferenceBackend::attention(const AttentionOp& op) {
   const int num_heads = op.shape.num_heads;
   int first_row = 0;

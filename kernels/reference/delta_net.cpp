@@ -51,9 +51,7 @@ void apply_delta_rule(const DeltaNetOp& op, int head, const float* input, const 
       scaled_to_length(row_at(convolved, shape.num_key_heads + key_head, size), size, 1, op.epsilon);
   const float* value = row_at(convolved, 2 * shape.num_key_heads + head, size);
   const float* z = row_at(input + shape.conv_channels(), head, size);
-  const float* alphas = input + shape.conv_channels() + shape.output_width();
-  const float decay = std::exp(op.decay_rate[head] * reference::softplus(alphas[head] + op.decay_bias[head]));
-  const float beta = reference::sigmoid(alphas[shape.num_value_heads + head]);
+  const auto [decay, beta] = reference::delta_gates(op, head, input);
 
   // M = decay * M; error = v - M'k; M += beta * k error'; output = M'q.
   for (int i = 0; i < size * size; ++i) memory[i] *= decay;
@@ -68,6 +66,19 @@ void apply_delta_rule(const DeltaNetOp& op, int head, const float* input, const 
 }
 
 }  // namespace
+
+reference::DeltaGates reference::delta_gates(const DeltaNetOp& op, int head, const float* input) {
+  const float* alphas = input + op.shape.conv_channels() + op.shape.output_width();
+  const float* betas = alphas + op.shape.num_value_heads;
+  return {std::exp(op.decay_rate[head] * softplus(alphas[head] + op.decay_bias[head])), sigmoid(betas[head])};
+}
+
+// Each value head's M, and then the convolution's last inputs.
+size_t ReferenceBackend::delta_state_bytes(const DeltaNetShape& shape) const {
+  check_delta_net_shape(shape);
+  return aligned_bytes(sizeof(float) * shape.output_width() * shape.head_size +
+                       sizeof(float) * shape.conv_channels() * (shape.conv_taps - 1));
+}
 
 void ReferenceBackend::delta_net(const DeltaNetOp& op) {
   const DeltaNetShape& shape = op.shape;

@@ -54,6 +54,14 @@ void norm_and_rotate(float* head, const float* norm, const AttentionOp& op, cons
 // Writes the cosine and sine of each pair's angle, times the magnitude: [num_pairs][2].
 void rope_turns(const Rope& rope, int position, float* turns);
 
+struct DeltaGates {
+  float decay = 0;
+  float beta = 0;
+};
+
+// A value head's gates, from one row of the op's input.
+DeltaGates delta_gates(const DeltaNetOp& op, int head, const float* input);
+
 struct ExpertChoice {
   int expert = 0;
   float weight = 0;

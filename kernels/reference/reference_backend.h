@@ -12,6 +12,8 @@ class ReferenceBackend : public HostBackend {
 
   [[nodiscard]] DeviceInfo info() const override;
   [[nodiscard]] size_t matrix_bytes(const MatrixSpec& spec) const override;
+  [[nodiscard]] size_t kv_page_bytes(const AttentionShape& shape) const override;
+  [[nodiscard]] size_t delta_state_bytes(const DeltaNetShape& shape) const override;
   [[nodiscard]] WorkspaceBytes workspace_bytes(const StepLimits& /*limits*/) const override { return {}; }
   [[nodiscard]] std::unique_ptr<Matrix> load_matrix(const MatrixSpec& spec, std::span<const HostRows> rows,
                                                     std::byte* storage) override;

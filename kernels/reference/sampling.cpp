@@ -9,8 +9,7 @@ namespace outrider::kernels {
 namespace {
 
 using reference::Candidate;
-
-float without_nan(float logit) { return std::isnan(logit) ? -INFINITY : logit; }
+using reference::without_nan;
 
 float adjusted(float logit, float bias, int count, const SampleSettings& settings) {
   logit += bias;

@@ -1,0 +1,150 @@
+// Vectors of the width that this file is being compiled for.
+//
+// The compiler's own vector types do most of the work, on any processor. Only the multiplications of bytes, which
+// Debian's Highway lacks, and a few other operations need intrinsics.
+//
+// Code that is compiled for one instruction set must never be linked in place of another's. So everything here and in
+// the files that use it has internal linkage, and calls no library template that might be left out of line.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#if defined(OUTRIDER_ISA_AVX2) || defined(OUTRIDER_ISA_AVX512)
+#include <immintrin.h>
+#endif
+
+namespace outrider::kernels::cpu {
+namespace {
+
+#if defined(OUTRIDER_ISA_AVX512)
+constexpr int kLanes = 16;
+#elif defined(OUTRIDER_ISA_AVX2)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+constexpr int kVectorBytes = 4 * kLanes;
+
+using Floats = float __attribute__((vector_size(kVectorBytes)));
+using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
+using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
+using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
+using Halves = uint16_t __attribute__((vector_size(kVectorBytes / 2)));  // one for each lane
+
+template <typename Value>
+Value load(const void* at) {
+  Value value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+inline void store(float* at, Floats values) { std::memcpy(at, &values, sizeof values); }
+
+template <typename To, typename From>
+To as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+inline Floats splat(float value) { return value - Floats{}; }  // unlike adding zero, subtracting it folds away
+inline Words splat_word(const void* at) { return load<uint32_t>(at) + Words{}; }
+inline Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+inline Floats to_floats(Words values) { return to_floats(as<Ints>(values)); }
+inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+// multiply_add(a, b, c) is a * b + c.
+// multiply_bytes sums the products of neighbouring bytes, unsigned in `a` and signed in `b`; the sums must fit 16 bits.
+// multiply_shorts does the same for signed 16-bit values.
+// multiply_signed_bytes takes both as signed; no byte of `b` is -128.
+#if defined(OUTRIDER_ISA_AVX512)
+
+inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+inline Floats load_f16(const void* at) { return _mm512_maskz_cvtph_ps(0xFFFF, load<__m256i>(at)); }
+inline Words load_halves(const void* at) { return as<Words>(_mm512_maskz_cvtepu16_epi32(0xFFFF, load<__m256i>(at))); }
+inline Shorts multiply_bytes(Words a, Words b) {
+  return as<Shorts>(_mm512_maddubs_epi16(as<__m512i>(a), as<__m512i>(b)));
+}
+inline Ints multiply_shorts(Shorts a, Shorts b) { return as<Ints>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b))); }
+inline Shorts multiply_signed_bytes(Words a, Words b) {
+  const __mmask64 negative = _mm512_movepi8_mask(as<__m512i>(a));
+  const __m512i flipped = _mm512_mask_sub_epi8(as<__m512i>(b), negative, __m512i{}, as<__m512i>(b));
+  return multiply_bytes(as<Words>(_mm512_abs_epi8(as<__m512i>(a))), as<Words>(flipped));
+}
+
+#elif defined(OUTRIDER_ISA_AVX2)
+
+inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+inline Floats load_f16(const void* at) { return _mm256_cvtph_ps(load<__m128i>(at)); }
+inline Words load_halves(const void* at) { return as<Words>(_mm256_cvtepu16_epi32(load<__m128i>(at))); }
+inline Shorts multiply_bytes(Words a, Words b) {
+  return as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b)));
+}
+inline Ints multiply_shorts(Shorts a, Shorts b) { return as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))); }
+inline Shorts multiply_signed_bytes(Words a, Words b) {
+  return multiply_bytes(as<Words>(_mm256_abs_epi8(as<__m256i>(a))),
+                        as<Words>(_mm256_sign_epi8(as<__m256i>(b), as<__m256i>(a))));
+}
+
+#else
+
+using UnsignedShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
+
+inline Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+inline Words load_halves(const void* at) { return __builtin_convertvector(load<Halves>(at), Words); }
+inline Floats load_f16(const void* at) {
+  const Words bits = load_halves(at);
+  const Words magnitude = bits & 0x7FFFU;
+  const Words normal = (magnitude << 13U) + ((127U - 15U) << 23U);
+  const Words finite = magnitude < 0x0400U ? as<Words>(to_floats(magnitude) * 0x1p-24F) : normal;
+  return as<Floats>((magnitude >= 0x7C00U ? normal | 0x7F800000U : finite) | ((bits & 0x8000U) << 16U));
+}
+inline Shorts even_bytes(Words x) { return as<Shorts>(as<UnsignedShorts>(x) << 8U) >> 8; }
+inline Shorts odd_bytes(Words x) { return as<Shorts>(x) >> 8; }
+inline Shorts multiply_bytes(Words a, Words b) {
+  return (as<Shorts>(a) & 255) * even_bytes(b) + as<Shorts>(as<UnsignedShorts>(a) >> 8U) * odd_bytes(b);
+}
+inline Ints multiply_shorts(Shorts a, Shorts b) {
+  const auto even = [](Shorts x) { return as<Ints>(as<Words>(x) << 16U) >> 16; };
+  return even(a) * even(b) + (as<Ints>(a) >> 16) * (as<Ints>(b) >> 16);
+}
+inline Shorts multiply_signed_bytes(Words a, Words b) {
+  return even_bytes(a) * even_bytes(b) + odd_bytes(a) * odd_bytes(b);
+}
+
+#endif
+
+inline Ints add_pairs(Shorts values) { return multiply_shorts(values, Shorts{} + 1); }
+
+inline float sum_of_lanes(Floats values) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
+  return sum;
+}
+
+inline float max_of_lanes(Floats values) {
+  float largest = values[0];
+  for (int lane = 1; lane < kLanes; ++lane) largest = values[lane] > largest ? values[lane] : largest;
+  return largest;
+}
+
+// Adding it to a small value rounds that to an integer, which the sum's low bits then hold.
+constexpr float kRounder = 0x1.8p23F;
+
+// Within 3e-7 of e^x, and exactly 1 at 0. It is 0 below -80, so that no slow subnormal arises, and stops rising at 80.
+inline Floats exp(Floats x) {
+  constexpr float kLimit = 80;
+  const Floats bounded = x > kLimit ? splat(kLimit) : max(splat(-kLimit), x);
+  const Floats shifted = multiply_add(bounded, splat(1.44269504F), splat(kRounder));
+  const Floats twos = shifted - kRounder;
+  // ln 2 in two parts, of which the first multiplies exactly.
+  const Floats rest = multiply_add(twos, splat(2.12194440e-4F), multiply_add(twos, splat(-0.693359375F), bounded));
+  constexpr float kTaylor[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
+  Floats series = splat(1.0F / 720);
+  for (const float coefficient : kTaylor) series = multiply_add(series, rest, splat(coefficient));
+  const auto power = as<Floats>((as<Words>(shifted) + 127U) << 23U);
+  return x < -kLimit ? Floats{} : series * power;
+}
+
+}  // namespace
+}  // namespace outrider::kernels::cpu

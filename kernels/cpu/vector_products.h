@@ -1,0 +1,230 @@
+// Products with packed matrices, for vector_kernels.cpp.
+//
+// Each lane works on an output of its own, so nothing is ever summed across lanes. A group of weights is unpacked into
+// registers once and then meets every row of the tile, whose sums stay in memory: one loop serves any number of rows.
+#pragma once
+
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_kernels.h"
+
+namespace outrider::kernels::cpu {
+namespace {
+
+constexpr int kGroupWords = kGroupValues / 4;
+constexpr int kPrefetchBytes = 4096;  // further than the hardware looks, which stops at each page
+
+inline void quantize(const float* values, int num_groups, InputGroup* groups) {
+  for (InputGroup* group = groups; group != groups + num_groups; ++group, values += kGroupValues) {
+    // Integers order magnitudes as floats do, and unlike them do not lose a NaN.
+    int32_t largest = 0;
+    for (int i = 0; i < kGroupValues; ++i) {
+      const int32_t magnitude = as<int32_t>(values[i]) & INT32_MAX;
+      largest = magnitude > largest ? magnitude : largest;
+    }
+    const float scale = as<float>(largest) / 127;
+    const float inverse = scale > 0x1p-120F ? 1 / scale : 0;
+    int8_t codes[kGroupValues];
+    for (int i = 0; i < kGroupValues; ++i) codes[i] = static_cast<int8_t>(as<int32_t>(values[i] * inverse + kRounder));
+    int16_t sums[2] = {};
+    for (int half = 0; half < 2; ++half) {
+      for (int i = 0; i < 16; ++i) sums[half] = static_cast<int16_t>(sums[half] + codes[16 * half + i]);
+      group->half_sums[half] = sums[half];
+    }
+    std::memcpy(group->codes, codes, sizeof codes);
+    group->scale = scale;
+    group->sum = scale * static_cast<float>(sums[0] + sums[1]);
+  }
+}
+
+inline Words word_at(const std::byte* words, int index) { return load<Words>(words + ptrdiff_t{index} * kVectorBytes); }
+inline Words input_word(const InputGroup& input, int index) { return splat_word(&input.codes[ptrdiff_t{4} * index]); }
+
+// Bits `first` and up of each byte, as many as the mask has.
+inline Words byte_bits(Words words, int first, uint32_t mask) { return (words >> first) & (mask * 0x01010101U); }
+
+template <int kCount>
+Shorts dot_words(const Words* codes, const InputGroup& input, int first) {
+  Shorts sum = multiply_bytes(codes[first], input_word(input, first));
+  for (int i = first + 1; i < first + kCount; ++i) sum += multiply_bytes(codes[i], input_word(input, i));
+  return sum;
+}
+
+// Each kind of group below is unpacked from a panel's block by its constructor. add_product returns the sums plus the
+// group's product with one row's input.
+
+// weight = scale * code - minimum. The products of kWordsPerSum words of codes fit 16 bits.
+template <int kWordsPerSum>
+struct AffineGroup {
+  using Input = InputGroup;
+
+  [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
+    Ints total{};
+    for (int i = 0; i < kGroupWords; i += kWordsPerSum) total += add_pairs(dot_words<kWordsPerSum>(codes, input, i));
+    return multiply_add(to_floats(total), scale * input.scale, multiply_add(negated_minimum, splat(input.sum), sums));
+  }
+
+  Words codes[kGroupWords];
+  Floats scale;
+  Floats negated_minimum;
+};
+
+struct Q4_0Group : AffineGroup<8> {
+  Q4_0Group(const std::byte* block, int /*group*/) {
+    scale = load_f16(block);
+    negated_minimum = scale * -8;
+    for (int i = 0; i < kGroupWords; ++i) codes[i] = byte_bits(word_at(block + sizeof(Halves), i % 4), i / 4 * 4, 15);
+  }
+};
+
+// After its two FP16 units, a block has three words of 6-bit factors.
+template <bool kHasFifthBit>
+struct Q4KOrQ5KGroup : AffineGroup<kHasFifthBit ? 4 : 8> {
+  Q4KOrQ5KGroup(const std::byte* block, int group) {
+    const auto factor = [&](int kind) {
+      const Words first = word_at(block, 1 + kind);
+      const Words four =
+          group < 4 ? byte_bits(first, 0, 63) : byte_bits(word_at(block, 3), 4 * kind, 15) | byte_bits(first, 2, 48);
+      return to_floats((four >> (group % 4 * 8)) & 255U);
+    };
+    this->scale = load_f16(block) * factor(0);
+    this->negated_minimum = -load_f16(block + sizeof(Halves)) * factor(1);
+    for (int i = 0; i < kGroupWords; ++i) {
+      this->codes[i] = byte_bits(word_at(block, (kHasFifthBit ? 12 : 4) + group / 2 * 8 + i), group % 2 * 4, 15);
+      if (kHasFifthBit) this->codes[i] |= byte_bits(word_at(block, 4 + i), group, 1) << 4U;
+    }
+  }
+};
+
+// weight = unit * factor * (code - 32), with a factor for each half of the group.
+struct Q6KGroup {
+  using Input = InputGroup;
+
+  Q6KGroup(const std::byte* block, int group) : unit(load_f16(block + ptrdiff_t{52} * kVectorBytes)) {
+    const int quarter = group % 4;
+    for (int i = 0; i < kGroupWords; ++i) {
+      const Words low = word_at(block, group / 4 * 16 + quarter % 2 * 8 + i);
+      const Words high = word_at(block, 32 + group / 4 * 8 + i);
+      codes[i] = byte_bits(low, quarter / 2 * 4, 15) |
+                 byte_bits(quarter < 2 ? high << (4 - 2 * quarter) : high, quarter == 3 ? 2 : 0, 48);
+    }
+    Words factors[2];
+    for (int half = 0; half < 2; ++half) {
+      const Words on_top = word_at(block, 48 + group / 2) << (24 - 8 * (group % 2 * 2 + half));
+      factors[half] = as<Words>(as<Ints>(on_top) >> 24) & 0xFFFFU;
+      twice[half] = as<Shorts>(factors[half] | (factors[half] << 16U));
+    }
+    offsets = as<Shorts>(factors[0] | (factors[1] << 16U)) * 32;
+  }
+
+  [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
+    Ints total = -multiply_shorts(offsets, as<Shorts>(splat_word(input.half_sums)));
+    for (int i = 0; i < kGroupWords; i += 2) total += multiply_shorts(dot_words<2>(codes, input, i), twice[i / 4]);
+    return multiply_add(to_floats(total), unit * input.scale, sums);
+  }
+
+  Words codes[kGroupWords];
+  Floats unit;
+  Shorts twice[2];  // a half's factor in both of a lane's shorts
+  Shorts offsets;   // 32 times each half's factor
+};
+
+struct Q8_0Group {
+  using Input = InputGroup;
+
+  Q8_0Group(const std::byte* block, int /*group*/) : scale(load_f16(block)) {
+    for (int i = 0; i < kGroupWords; ++i) codes[i] = word_at(block + sizeof(Halves), i);
+  }
+
+  [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
+    Ints total{};
+    for (int i = 0; i < kGroupWords; ++i) total += add_pairs(multiply_signed_bytes(codes[i], input_word(input, i)));
+    return multiply_add(to_floats(total), scale * input.scale, sums);
+  }
+
+  Words codes[kGroupWords];
+  Floats scale;
+};
+
+constexpr int kFloatGroupValues = 8;
+
+template <DType kType>
+struct FloatGroup {
+  using Input = float[kFloatGroupValues];
+
+  FloatGroup(const std::byte* block, int /*group*/) {
+    for (size_t i = 0; i < kFloatGroupValues; ++i) {
+      if (kType == DType::kF32) weights[i] = load<Floats>(block + i * sizeof(Floats));
+      if (kType == DType::kF16) weights[i] = load_f16(block + i * sizeof(Halves));
+      if (kType == DType::kBF16) weights[i] = as<Floats>(load_halves(block + i * sizeof(Halves)) << 16U);
+    }
+  }
+
+  [[nodiscard]] Floats add_product(const float* input, Floats sums) const {
+    Floats total = weights[0] * input[0];
+    for (int i = 1; i < kFloatGroupValues; ++i) total = multiply_add(weights[i], splat(input[i]), total);
+    return sums + total;
+  }
+
+  Floats weights[kFloatGroupValues];
+};
+
+// A lone row gets a copy of the loop whose sums stay in a register. Its arithmetic is the same.
+template <DType kType, typename Group, bool kOneRow>
+[[gnu::flatten]] void multiply_panels(const ProductTile& tile) {
+  constexpr DTypeInfo kInfo = dtype_info(kType);
+  constexpr int kBlockValues = kInfo.block_values > 1 ? kInfo.block_values : kFloatGroupValues;
+  constexpr int kBlockGroups = kInfo.block_values > 1 ? kBlockValues / kGroupValues : 1;
+  constexpr int kBlockBytes = kBlockValues / kInfo.block_values * kInfo.block_bytes * kLanes;
+  constexpr int kGroupBytes = kBlockBytes / kBlockGroups;
+  const int num_rows = kOneRow ? 1 : tile.num_rows;
+  const int num_groups = tile.num_inputs / kBlockValues * kBlockGroups;
+  const std::byte* block = tile.panels;
+  for (int panel = 0; panel < tile.num_panels; ++panel) {
+    Floats sums[kOneRow ? 1 : kTileRows];
+    for (int row = 0; row < num_rows; ++row) sums[row] = Floats{};
+    for (int first_group = 0; first_group < num_groups; first_group += kBlockGroups, block += kBlockBytes) {
+#pragma GCC unroll 8
+      for (int group = 0; group < kBlockGroups; ++group) {
+        for (int at = 0; at < kGroupBytes; at += 64)
+          __builtin_prefetch(block + (kPrefetchBytes + group * kGroupBytes + at));
+        const Group weights(block, group);
+        for (int row = 0; row < num_rows; ++row) {
+          const auto* inputs = static_cast<const typename Group::Input*>(tile.rows[row]);
+          sums[row] = weights.add_product(inputs[first_group + group], sums[row]);
+        }
+      }
+    }
+    for (int row = 0; row < num_rows; ++row) store(&tile.result[row * kStripColumns + panel * kLanes], sums[row]);
+  }
+}
+
+template <DType kType, typename Group = FloatGroup<kType>>
+void multiply_as(const ProductTile& tile) {
+  if (tile.num_rows == 1) return multiply_panels<kType, Group, true>(tile);
+  multiply_panels<kType, Group, false>(tile);
+}
+
+inline void multiply(const ProductTile& tile) {
+  using enum DType;
+  switch (tile.type) {
+    case kF32:
+      return multiply_as<kF32>(tile);
+    case kF16:
+      return multiply_as<kF16>(tile);
+    case kBF16:
+      return multiply_as<kBF16>(tile);
+    case kQ8_0:
+      return multiply_as<kQ8_0, Q8_0Group>(tile);
+    case kQ4_0:
+      return multiply_as<kQ4_0, Q4_0Group>(tile);
+    case kQ4_K:
+      return multiply_as<kQ4_K, Q4KOrQ5KGroup<false>>(tile);
+    case kQ5_K:
+      return multiply_as<kQ5_K, Q4KOrQ5KGroup<true>>(tile);
+    case kQ6_K:
+      return multiply_as<kQ6_K, Q6KGroup>(tile);
+  }
+}
+
+}  // namespace
+}  // namespace outrider::kernels::cpu
