@@ -1,0 +1,69 @@
+#include <cmath>
+
+#include "kernels/selftest/cases.h"
+#include "kernels/selftest/sequence_ops.h"
+
+namespace outrider::kernels::selftest {
+namespace {
+
+// The chunked form passes rounded values through several products in a row.
+constexpr Tolerance kTolerance = Tolerance{.fp32 = 1e-4, .fp16 = 8e-3}.unquantized();
+
+SequenceOp delta_net_op(Random& random, const DeltaNetShape& shape) {
+  const std::vector<float> conv_weight = random.normals(shape.conv_channels() * shape.conv_taps, 0, 0.5F);
+  const std::vector<float> decay_bias = random.normals(shape.num_value_heads, -1, 0.5F);
+  const std::vector<float> norm_weight = random.normals(shape.head_size, 1, 0.2F);
+  // From heads that remember for hundreds of tokens to ones whose decay over a chunk underflows FP32.
+  std::vector<float> decay_rate(shape.num_value_heads);
+  for (int head = 0; head < shape.num_value_heads; ++head) {
+    decay_rate[head] = -0.005F * std::pow(4.0F, static_cast<float>(head % 6));
+  }
+  const auto set_up = [=](Rig& rig, int num_slots, int /*num_pages*/) -> SequenceCall {
+    DeltaNetOp op{.shape = shape,
+                  .conv_weight = rig.constants(conv_weight),
+                  .decay_rate = rig.constants(decay_rate),
+                  .decay_bias = rig.constants(decay_bias),
+                  .norm_weight = rig.constants(norm_weight),
+                  .epsilon = kEpsilon,
+                  .states = rig.pool(num_slots, rig.backend().delta_state_bytes(shape))};
+    return [op, &rig](Activations input, Activations output) mutable {
+      op.input = input;
+      op.output = output;
+      rig.backend().delta_net(op);
+    };
+  };
+  return {shape.input_width(), shape.output_width(), {.delta_net = shape}, kTolerance, set_up};
+}
+
+}  // namespace
+
+void add_delta_net_cases(std::vector<Case>& cases) {
+  const auto add = [&](const std::string& name, Size size, const DeltaNetShape& shape, const Script& script,
+                       Launch launch = Launch::kDirect) {
+    cases.push_back({"delta-net/" + name, size,
+                     [=](Trial& trial) { check_script(trial, delta_net_op(trial.random(), shape), script, launch); }});
+  };
+  const auto add_invariance = [&](const std::string& name, Size size, const DeltaNetShape& shape, int num_cached) {
+    cases.push_back({"delta-net/" + name, size, [=](Trial& trial) {
+                       check_sequence_invariance(trial, delta_net_op(trial.random(), shape), num_cached);
+                     }});
+  };
+  constexpr DeltaNetShape kGrouped{.num_key_heads = 2, .num_value_heads = 6, .head_size = 128, .conv_taps = 4};
+  constexpr DeltaNetShape kUngrouped{.num_key_heads = 2, .num_value_heads = 2, .head_size = 128, .conv_taps = 4};
+  add("recurrent", Size::kSmall, kGrouped, {{{{0, 1}}}, {{{0, 1}}}, {{{1, 16}, {0, 2}}}, {{{0, 5}, {1, 1, true}}}});
+  add("chunked", Size::kSmall, kGrouped, {{{{0, 17}}}, {{{0, 64}}}, {{{0, 65, true}}}});
+  add("mixed", Size::kSmall, kGrouped, short_script());
+  add("mixed-long", Size::kLarge, kGrouped, long_script());
+  add("replayed", Size::kSmall, kUngrouped, replay_script(), Launch::kReplayed);
+  add("32-sequences", Size::kLarge, kGrouped, crowd_script(32, 70));
+  add_invariance("invariant-from-start", Size::kSmall, kUngrouped, 0);
+  add_invariance("invariant", Size::kLarge, kGrouped, 58);
+  for (const ModelShape& model : kModels) {
+    const std::string name = model.name;
+    add(name + "-prefill", Size::kLarge, model.delta_net, {{{{0, 512}}}, {{{0, 1}}}, {{{0, 32}}}});
+    add(name + "-32-sequences", Size::kLarge, model.delta_net, crowd_script(32, 6));
+    add_invariance(name + "-invariant", Size::kLarge, model.delta_net, 20);
+  }
+}
+
+}  // namespace outrider::kernels::selftest

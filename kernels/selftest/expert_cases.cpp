@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <optional>
+
+#include "kernels/reference/dequantize.h"
+#include "kernels/reference/math.h"
+#include "kernels/selftest/cases.h"
+#include "kernels/selftest/row_ops.h"
+
+namespace outrider::kernels::selftest {
+namespace {
+
+using enum DType;
+
+struct ExpertsCase {
+  ExpertsShape shape;
+  DType gate_up_type;
+  DType down_type;
+  Schedule schedule;
+  std::optional<DType> shared_type;  // if it differs from the routed experts' types
+  DType router_type = kF32;
+  bool tied = false;  // a router of zeros, so that every row goes to the first experts
+};
+
+MatrixSpec gate_up_spec(DType type, int num_outputs, int num_inputs, int num_experts) {
+  return {{{type, num_outputs}, {type, num_outputs}}, num_inputs, num_experts, true};
+}
+
+struct ExpertWeights {
+  ExpertWeights(Trial& trial, DType gate_up_type, DType down_type, int width, int inner_width, int num_experts)
+      : gate_up(trial.matrix(gate_up_spec(gate_up_type, inner_width, width, num_experts))),
+        down(trial.matrix({{{down_type, width}}, inner_width, num_experts}, 2)) {}
+
+  RandomMatrix gate_up;
+  RandomMatrix down;
+};
+
+// Draws inputs until the last expert chosen leads the next by ten times what rounding can move a router logit.
+Table inputs_without_near_ties(Random& random, const RandomMatrix& router, const ExpertsShape& shape, int num_rows) {
+  constexpr float kLead = 0.06F;
+  Table weights(shape.num_experts, shape.width);
+  dequantize(router.spec().parts[0].type, router.rows()[0].data, weights.values);
+  Table inputs;
+  std::vector<float> logits(shape.num_experts);
+  while (inputs.num_rows < num_rows) {
+    const Table input = random.activations(1, shape.width);
+    for (int expert = 0; expert < shape.num_experts; ++expert) {
+      logits[expert] = reference::dot(weights.row(expert).data(), input.values.data(), shape.width);
+    }
+    std::ranges::sort(logits, std::greater{});
+    if (logits[shape.num_used - 1] - logits[shape.num_used] > kLead) inputs.append(input);
+  }
+  return inputs;
+}
+
+void check_experts(Trial& trial, const ExpertsCase& tested) {
+  constexpr int kSamples = 131;  // enough to reach nearly all of 256 experts
+  const ExpertsShape& shape = tested.shape;
+  MatrixSpec router_spec{{{tested.router_type, shape.num_experts}}, shape.width};
+  const ExpertWeights routed(trial, tested.gate_up_type, tested.down_type, shape.width, shape.expert_width,
+                             shape.num_experts);
+  std::optional<ExpertWeights> shared;
+  if (shape.shared_width > 0) {
+    router_spec.parts.push_back({kF32, 1});
+    shared.emplace(trial, tested.shared_type.value_or(tested.gate_up_type),
+                   tested.shared_type.value_or(tested.down_type), shape.width, shape.shared_width, 1);
+  }
+  const RandomMatrix router = trial.matrix(router_spec, tested.tied ? 0 : 1);
+  const Table inputs = tested.tied ? trial.random().activations(kSamples, shape.width)
+                                   : inputs_without_near_ties(trial.random(), router, shape, kSamples);
+  const Table residuals = trial.random().activations(kSamples, shape.width, {0.2F});
+  const std::vector<float> norm_weight = trial.random().normals(shape.width, 1, 0.2F);
+
+  // A gated product and then a plain one.
+  const Tolerance tolerance = product_tolerance(routed.down.spec()).times(3);
+  check_row_op(trial, kSamples, tested.schedule, tolerance, [&](Rig& rig) -> RowOp {
+    rig.prepare({.max_rows = tested.schedule.max_rows(),
+                 .max_matrix_inputs = std::max({shape.width, shape.expert_width, shape.shared_width}),
+                 .experts = shape},
+                tested.schedule.launch);
+    const StreamBuffers buffers = rig.stream_buffers(norm_weight);
+    const ExpertsOp op{.shape = shape,
+                       .router = &rig.load(router),
+                       .gate_up = &rig.load(routed.gate_up),
+                       .down = &rig.load(routed.down),
+                       .shared_gate_up = shared ? &rig.load(shared->gate_up) : nullptr,
+                       .shared_down = shared ? &rig.load(shared->down) : nullptr,
+                       .stream = buffers.stream};
+    return [=, &rig, &inputs, &residuals](const std::vector<int>& picks) {
+      const auto num_rows = static_cast<int>(picks.size());
+      rig.write(buffers.normed, inputs.pick(picks));
+      rig.write(buffers.residual, residuals.pick(picks));
+      rig.run_step(fresh_runs({num_rows}), [&] { rig.backend().experts(op); });
+      return read_stream(rig, buffers, num_rows);
+    };
+  });
+}
+
+}  // namespace
+
+void add_expert_cases(std::vector<Case>& cases) {
+  const auto add = [&](const std::string& name, Size size, const ExpertsCase& tested) {
+    add_case(cases, "experts/" + name, size, check_experts, tested);
+  };
+  constexpr ExpertsShape kTiny{.width = 256, .num_experts = 8, .num_used = 2, .expert_width = 256, .shared_width = 256};
+  add("shared", Size::kSmall, {kTiny, kQ4_K, kQ6_K, few_sizes()});
+  add("no-shared", Size::kSmall, {{256, 6, 3, 256, 0}, kQ5_K, kQ4_K, few_sizes()});
+  add("other-shared", Size::kSmall, {{256, 8, 2, 256, 96}, kQ4_K, kQ4_K, few_sizes(), kQ8_0});
+  add("ragged-F32", Size::kSmall, {{96, 5, 2, 40, 72}, kF32, kF32, few_sizes()});
+  add("replayed", Size::kSmall, {kTiny, kQ4_K, kQ4_K, replayed_sizes()});
+  add("tied-router", Size::kLarge, {kTiny, kQ4_K, kQ4_K, every_size(), std::nullopt, kF32, true});
+  add("every-size", Size::kLarge, {{512, 40, 4, 256, 768}, kQ4_K, kQ6_K, every_size(), kQ5_K});
+  add("ragged-Q4_0", Size::kLarge, {{576, 12, 1, 96, 0}, kQ4_0, kQ8_0, every_size()});
+  add("BF16", Size::kLarge, {{320, 128, 8, 192, 0}, kBF16, kBF16, every_size(), std::nullopt, kBF16});
+  for (const DType type : kModelTypes) {
+    add("35b-a3b-" + type_name(type), Size::kLarge,
+        {{kExpertModel.width, 256, 8, 512, 512}, kQ4_K, type, model_sizes()});
+  }
+}
+
+}  // namespace outrider::kernels::selftest
