@@ -1,0 +1,117 @@
+// The routes over an engine whose device fails, and over chat templates that the tiny models do not have.
+#include "server/api/router.h"
+
+#include <utility>
+
+#include "server/api/service.h"
+#include "tests/catch.h"
+
+namespace outrider::server::api {
+namespace {
+
+// Each token is its own byte.
+engine::Metadata byte_vocabulary() {
+  constexpr std::string_view kHexDigits = "0123456789ABCDEF";
+  std::vector<std::string> tokens;
+  for (const char high : kHexDigits) {
+    for (const char low : kHexDigits) tokens.push_back({'<', '0', 'x', high, low, '>'});
+  }
+  engine::Metadata metadata;
+  metadata.set("tokenizer.ggml.model", std::string("llama"));
+  metadata.set("tokenizer.ggml.tokens", tokens);
+  metadata.set("tokenizer.ggml.token_type", std::vector<int64_t>(tokens.size(), 6));
+  metadata.set("tokenizer.ggml.scores", std::vector<float>(tokens.size()));
+  metadata.set("tokenizer.ggml.add_bos_token", false);
+  metadata.set("tokenizer.ggml.add_space_prefix", false);
+  return metadata;
+}
+
+class FailingGeneration final : public engine::Generation {
+ public:
+  engine::Output take() override {
+    return {{{.token = 'a', .text = "a"}}, {{.reason = engine::FinishReason::kError, .detail = "device lost"}}};
+  }
+};
+
+class FailingEngine final : public engine::Engine {
+ public:
+  explicit FailingEngine(std::string chat_template)
+      : model_{.chat_template = std::move(chat_template), .vocab_size = 256, .context_tokens = 1000} {}
+
+  const engine::ModelInfo& model() const override { return model_; }
+  const engine::Tokenizer& tokenizer() const override { return tokenizer_; }
+  engine::EngineStats stats() const override { return {}; }
+  std::unique_ptr<engine::Generation> submit(engine::Request request, std::function<void()> /*wake*/) override {
+    last_prompt = tokenizer_.decode(request.prompt);
+    return std::make_unique<FailingGeneration>();
+  }
+
+  std::string last_prompt;
+
+ private:
+  engine::ModelInfo model_;
+  engine::Tokenizer tokenizer_{byte_vocabulary()};
+};
+
+struct Served {
+  explicit Served(const std::string& chat_template = {}) : engine(chat_template) { router.start_serving(service); }
+
+  [[nodiscard]] http::Reply post(const std::string& path, const std::string& body) const {
+    return router.handle({.method = "POST", .path = path, .body = body}, [] {});
+  }
+
+  [[nodiscard]] http::Reply chat(const std::string& more_fields) const {
+    return post("/v1/chat/completions", R"({"messages": [{"role": "user", "content": "hi"}])" + more_fields + "}");
+  }
+
+  std::string prompt_of(const std::string& more_fields) {
+    REQUIRE_FALSE(std::holds_alternative<http::Response>(chat(more_fields)));
+    return engine.last_prompt;
+  }
+
+  FailingEngine engine;
+  Service service{engine, {}, {}};
+  Router router{{}};
+};
+
+TEST_CASE("a device failure is a 500, or the last event of a stream") {
+  const Served served;
+  const auto response = std::get<std::unique_ptr<http::DeferredResponse>>(served.chat(""))->poll().value();
+  CHECK(response.status == 500);
+  CHECK_THAT(response.body, ContainsSubstring("device lost"));
+
+  std::string events;
+  CHECK(std::get<std::unique_ptr<http::EventStream>>(served.chat(R"(, "stream": true)"))->poll(events));
+  CHECK_THAT(events, ContainsSubstring(R"("content":"a")"));
+  CHECK(events.ends_with("data: " + response.body + "\n\n"));
+}
+
+TEST_CASE("a template that raises gives a 400, and one that cannot be read turns only chat off") {
+  const auto raised = std::get<http::Response>(Served("{{ raise_exception('no system message') }}").chat(""));
+  CHECK(raised.status == 400);
+  CHECK_THAT(raised.body, ContainsSubstring("no system message"));
+
+  const Served broken("{% if %}");
+  CHECK(std::get<http::Response>(broken.chat("")).status == 501);
+  CHECK_FALSE(std::holds_alternative<http::Response>(broken.post("/completion", R"({"prompt": "a"})")));
+}
+
+TEST_CASE("tools and variables reach the template") {
+  Served served("{{ tools | tojson if tools else '-' }} {{ enable_thinking }} {{ reasoning_effort }}");
+  const std::string tools = R"([{"type": "function", "function": {"name": "f", "description": "d"}}])";
+  CHECK(served.prompt_of(R"(, "tools": )" + tools) == tools + "  ");
+  CHECK(served.prompt_of(R"(, "tool_choice": "none", "tools": )" + tools) == "-  ");
+  CHECK(served.prompt_of(R"(, "reasoning_effort": "none")") == "- False ");
+  CHECK(served.prompt_of(R"(, "reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": true})") ==
+        "- True low");
+}
+
+TEST_CASE("replayed arguments reach the template as an object, if they are one") {
+  Served served("{% for call in messages[0].tool_calls %}{{ call.function.arguments is mapping }} {% endfor %}");
+  std::ignore = served.post("/v1/chat/completions", R"({"messages": [{"role": "assistant", "tool_calls": [
+      {"function": {"name": "f", "arguments": "{\"a\": 1}"}}, {"function": {"name": "f", "arguments": "{\"a\""}}]}]})");
+  CHECK(served.engine.last_prompt == "True False ");
+}
+
+}  // namespace
+}  // namespace outrider::server::api
