@@ -1,19 +1,12 @@
 find_package(spdlog REQUIRED)
 
 foreach(folder chat hub http api)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(outrider ${command_sources})
-target_link_libraries(outrider PRIVATE outrider_api outrider_config outrider_engine outrider_hub spdlog::spdlog)
+add_executable(outrider
+  cli/bench.cpp cli/bench_limits.cpp cli/bench_report.cpp cli/bench_run.cpp cli/fetch.cpp cli/main.cpp
+  cli/model_source.cpp cli/selftest.cpp cli/serve.cpp cli/stop_request.cpp)
+target_link_libraries(outrider PRIVATE
+  outrider_api outrider_config outrider_engine outrider_hub outrider_selftest spdlog::spdlog)
 set_target_properties(outrider PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/bench.cpp)
-  set_property(SOURCE cli/main.cpp APPEND PROPERTY COMPILE_DEFINITIONS OUTRIDER_HAS_BENCH)
-endif()
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/selftest.cpp)
-  set_property(SOURCE cli/main.cpp APPEND PROPERTY COMPILE_DEFINITIONS OUTRIDER_HAS_SELFTEST)
-  target_link_libraries(outrider PRIVATE outrider_selftest)
-endif()

@@ -22,12 +22,8 @@ struct Command {
 constexpr auto kCommands = std::to_array<Command>({
     {"serve", "Serve a model over HTTP; also meant by a first argument that is a flag", run_serve},
     {"fetch", "Download a model without serving it", run_fetch},
-#ifdef OUTRIDER_HAS_BENCH
     {"bench", "Measure a model's prefill and decode rates", run_bench},
-#endif
-#ifdef OUTRIDER_HAS_SELFTEST
     {"selftest", "Compare every kernel of every device with the reference", run_selftest},
-#endif
 });
 
 void print_commands(std::ostream& out) {
