@@ -6,6 +6,7 @@
 #include <set>
 
 #include "engine/formats/input_file.h"
+#include "engine/formats/json_object.h"
 #include "engine/formats/printable.h"
 #include "engine/formats/tokenizer_keys.h"
 
@@ -16,7 +17,6 @@ namespace fs = std::filesystem;
 namespace keys = tokenizer_keys;
 using Json = nlohmann::json;
 
-constexpr uint64_t kMaxFileBytes = uint64_t{256} << 20U;
 constexpr int kMaxVocabSize = 1 << 22;
 
 // Calls `parse` with the file's text, less any byte-order mark, if the file exists. Errors get the file's name.
@@ -26,7 +26,7 @@ bool read_if_present(const fs::path& path, const Parse& parse) {
   if (!fs::exists(path, ignored)) return false;
   in_member(path, [&] {
     const InputFile file(path);
-    if (file.num_bytes() > kMaxFileBytes) throw ModelError("the file is larger than 256 MiB");
+    if (file.num_bytes() > kMaxJsonBytes) throw ModelError("the file is larger than 100 MiB");
     std::string text = file.read(0, file.num_bytes());
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
     try {
@@ -39,11 +39,11 @@ bool read_if_present(const fs::path& path, const Parse& parse) {
   return true;
 }
 
-// Null if absent. Nothing here copies a Json, since copying recurses as deep as the file nests.
+// Null if absent.
 const Json& member(const Json& object, const char* name) {
   static const Json absent;
-  const auto entry = object.find(name);
-  return entry == object.end() ? absent : *entry;
+  const Json* value = find_member(object, name);
+  return value == nullptr ? absent : *value;
 }
 
 template <typename T>
@@ -360,7 +360,7 @@ void add_hf_tokenizer(const fs::path& folder, int vocab_size, Metadata& metadata
   }
   Converter converter(vocab_size, metadata);
   const auto read_json = [&](const char* name, const auto& use) {
-    return read_if_present(folder / name, [&](const std::string& text) { use(Json::parse(text)); });
+    return read_if_present(folder / name, [&](const std::string& text) { use(parse_json_object(text)); });
   };
   const bool has_json = read_json("tokenizer.json", [&](const Json& json) { converter.read_tokenizer_json(json); });
   if (!has_json && !read_if_present(folder / "tokenizer.model",

@@ -166,7 +166,8 @@ void append_repr(Text& out, const Value& value) {
   } else if (value.is_number()) {
     out.append(value.is_integral() ? std::to_string(value.integer()) : float_repr(value.number()));
   } else if (value.is_string()) {
-    append_string_repr(out, value.text());
+    append_string_repr(out.append(value.is_markup() ? "Markup(" : ""), value.text());
+    out.append(value.is_markup() ? ")" : "");
   } else if (value.is(Type::kObject) || value.is(SequenceKind::kGenerator)) {
     out.append("<").append(value.type_name()).append(">");  // Python adds an address
   } else {

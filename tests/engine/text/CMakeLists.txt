@@ -1,0 +1,1 @@
+outrider_test(text_test SOURCES hf_tokenizer_test.cpp text_stream_test.cpp tokenizer_test.cpp LIBRARIES outrider_text)
