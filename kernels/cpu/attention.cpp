@@ -53,9 +53,12 @@ void CpuBackend::prepare_attention_row(const AttentionOp& op, int row) const {
     std::copy_n(row_at(input + shape.query_width(), head, size), size, key.begin());
     reference::norm_and_rotate(key.data(), op.key_norm, op, turns.data());
     uint16_t* keys = row_at(page, head, layout.kv_head_size);
-    for (int i = 0; i < size; ++i) keys[i * kPageTokens + token] = float_to_f16(key[i]);
+    uint16_t* values = keys + layout.keys_size;
     const float* value = row_at(input + shape.query_width(), shape.num_kv_heads + head, size);
-    std::transform(value, value + size, row_at(keys + layout.keys_size, token, layout.value_width), float_to_f16);
+    for (int i = 0; i < size; ++i) {
+      keys[strip_offset(i, token, size)] = float_to_f16(key[i]);
+      values[strip_offset(token, i, kPageTokens)] = float_to_f16(value[i]);
+    }
   }
 }
 

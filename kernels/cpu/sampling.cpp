@@ -75,14 +75,23 @@ TokenId choose(const VectorKernels& kernels, std::span<const float> logits, cons
   float lowest = best.logit - kNoiseRange * settings.temperature;
   if (settings.min_p > 0) lowest = std::max(lowest, best.logit + std::log(std::min(settings.min_p, 1.0F)));
 
-  // Tokens under `lowest` rank last, so leaving them out early changes top-p only through the total.
-  const bool has_top_k = settings.top_k > 0 && settings.top_k < std::ssize(logits);
-  Candidates kept = has_top_k ? best_tokens(logits, settings.top_k) : tokens_from(logits, lowest);
-  if (settings.top_p < 1) {
-    const double total = has_top_k ? mass_of(kept, best.logit)
-                                   : kernels.sum_exp(logits.data(), static_cast<int>(logits.size()), best.logit);
-    keep_mass(kept, best.logit, settings.top_p * total);
+  Candidates kept;
+  double total = 0;
+  if (settings.top_k > 0 && settings.top_k < std::ssize(logits)) {
+    kept = best_tokens(logits, settings.top_k);
+    total = mass_of(kept, best.logit);
+  } else {
+    if (settings.top_p < 1) {
+      total = kernels.sum_exp(logits.data(), static_cast<int>(logits.size()), best.logit);
+      // Even a whole vocabulary of tokens this unlikely would weigh less than what top-p drops.
+      const double negligible =
+          (1 - std::max(settings.top_p, 0.0F)) * total / (2.0 * static_cast<double>(logits.size()));
+      lowest = std::max(lowest, best.logit + static_cast<float>(std::log(negligible)));
+    }
+    // Tokens under `lowest` rank last, so leaving them out early changes top-p only through the total.
+    kept = tokens_from(logits, lowest);
   }
+  if (settings.top_p < 1) keep_mass(kept, best.logit, settings.top_p * total);
 
   TokenId choice = best.token;
   float best_score = reference::draw_score(best, best.logit, settings);

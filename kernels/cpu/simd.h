@@ -26,6 +26,7 @@ constexpr int kLanes = 4;
 #endif
 
 constexpr int kVectorBytes = 4 * kLanes;
+constexpr int kPrefetchBytes = 4096;  // further than the hardware looks, which stops at each page
 
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Ints = int32_t __attribute__((vector_size(kVectorBytes)));

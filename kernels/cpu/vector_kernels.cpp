@@ -2,7 +2,8 @@
 #include "kernels/cpu/vector_kernels.h"
 
 #include "kernels/cpu/simd.h"
-#include "kernels/cpu/vector_products.h"
+#include "kernels/cpu/vector_dense.h"
+#include "kernels/cpu/vector_quantized.h"
 #include "kernels/step.h"
 
 namespace outrider::kernels::cpu {
@@ -10,45 +11,43 @@ namespace {
 
 constexpr float kInfinity = __builtin_inff();
 
-// c[rows][width] += a[rows][depth] * b[depth][width], with b in FP16 and every sum taken in order of depth.
-struct HalfProduct {
-  const float* a;
-  ptrdiff_t a_stride;
-  const uint16_t* b;
-  float* c;
-  ptrdiff_t width;
-  int depth;
-};
-
-template <int kRows>
-void accumulate_rows(const HalfProduct& product, int first_row) {
-  constexpr ptrdiff_t kVectors = 2;
-  const float* a = product.a + first_row * product.a_stride;
-  for (ptrdiff_t column = 0; column < product.width; column += kVectors * kLanes) {
-    float* c = product.c + first_row * product.width + column;
-    Floats sums[kRows][kVectors];
-    for (int row = 0; row < kRows; ++row) {
-      for (ptrdiff_t v = 0; v < kVectors; ++v) sums[row][v] = load<Floats>(c + row * product.width + v * kLanes);
-    }
-    for (int i = 0; i < product.depth; ++i) {
-      for (ptrdiff_t v = 0; v < kVectors; ++v) {
-        const Floats b = load_f16(product.b + i * product.width + column + v * kLanes);
-        for (int row = 0; row < kRows; ++row)
-          sums[row][v] = multiply_add(splat(a[row * product.a_stride + i]), b, sums[row][v]);
-      }
-    }
-    for (int row = 0; row < kRows; ++row) {
-      for (ptrdiff_t v = 0; v < kVectors; ++v) store(c + row * product.width + v * kLanes, sums[row][v]);
-    }
+void multiply(const ProductTile& tile) {
+  using enum DType;
+  switch (tile.type) {
+    case kF32:
+      return multiply_dense<kF32>(tile);
+    case kF16:
+      return multiply_dense<kF16>(tile);
+    case kBF16:
+      return multiply_dense<kBF16>(tile);
+    case kQ8_0:
+      return multiply_quantized<kQ8_0, Q8_0Group>(tile);
+    case kQ4_0:
+      return multiply_quantized<kQ4_0, Q4_0Group>(tile);
+    case kQ4_K:
+      return multiply_quantized<kQ4_K, Q4KOrQ5KGroup<false>>(tile);
+    case kQ5_K:
+      return multiply_quantized<kQ5_K, Q4KOrQ5KGroup<true>>(tile);
+    case kQ6_K:
+      return multiply_quantized<kQ6_K, Q6KGroup>(tile);
   }
 }
 
-void accumulate(const HalfProduct& product, int num_rows) {
-  int row = 0;
-  for (; row + 6 <= num_rows && num_rows - row != 8; row += 6) accumulate_rows<6>(product, row);
-  for (; row + 4 <= num_rows; row += 4) accumulate_rows<4>(product, row);
-  for (; row + 2 <= num_rows; row += 2) accumulate_rows<2>(product, row);
-  if (row < num_rows) accumulate_rows<1>(product, row);
+// c[queries][width] += a[queries][depth] * b[depth][width], with b in FP16 and stored strip by strip.
+void accumulate_cached(const float* a, ptrdiff_t a_stride, int num_queries, int depth, const uint16_t* b,
+                       ptrdiff_t b_rows, float* c, int width) {
+  const void* a_rows[kTileRows];
+  for (int query = 0; query < num_queries; ++query) a_rows[query] = a + query * a_stride;
+  for (int column = 0; column < width; column += kDenseColumns) {
+    const auto* left = reinterpret_cast<const std::byte*>(b + strip_offset(0, column, b_rows));
+    accumulate<DType::kF16, false>({a_rows,
+                                    num_queries,
+                                    depth,
+                                    {left, left + sizeof(Halves)},
+                                    sizeof(uint16_t) * kStripColumns,
+                                    c + column,
+                                    width});
+  }
 }
 
 // Turns a query's scores for the page into weights. A page that it cannot see changes nothing, not even a last bit.
@@ -77,13 +76,15 @@ void update_softmax(const AttentionTile& tile, int query, float* scores) {
 void attend(const AttentionTile& tile) {
   alignas(64) float scores[kTileRows * kPageTokens];
   std::memset(scores, 0, sizeof(float) * kPageTokens * tile.num_queries);
-  accumulate({tile.queries, tile.value_width, tile.keys, scores, kPageTokens, tile.head_size}, tile.num_queries);
+  accumulate_cached(tile.queries, tile.value_width, tile.num_queries, tile.head_size, tile.keys, tile.head_size, scores,
+                    kPageTokens);
   for (int query = 0; query < tile.num_queries; ++query)
     update_softmax(tile, query, &scores[ptrdiff_t{query} * kPageTokens]);
   // Values past the last query are another sequence's, and might not be finite.
   const int num_visible = tile.positions[tile.num_queries - 1] + 1 - tile.first_position;
   const int depth = num_visible < kPageTokens ? num_visible : kPageTokens;
-  accumulate({scores, kPageTokens, tile.values, tile.sums, tile.value_width, depth}, tile.num_queries);
+  accumulate_cached(scores, kPageTokens, tile.num_queries, depth, tile.values, kPageTokens, tile.sums,
+                    tile.value_width);
 }
 
 void apply_delta_rule(const DeltaStrip& arguments) {

@@ -15,6 +15,11 @@ inline constexpr int kMaxHeadSize = 512;
 
 constexpr int num_strips(int num_columns) { return (num_columns + kStripColumns - 1) / kStripColumns; }
 
+// Where a value lies in a table that is stored as [strip][row][kStripColumns], so that a strip can be read as a stream.
+static constexpr ptrdiff_t strip_offset(ptrdiff_t row, ptrdiff_t column, ptrdiff_t num_rows) {
+  return (column / kStripColumns * num_rows + row) * kStripColumns + column % kStripColumns;
+}
+
 // Activations rounded to 8 bits, which is how quantised matrices read them: value = scale * code.
 struct InputGroup {
   int8_t codes[kGroupValues];
@@ -36,8 +41,8 @@ struct ProductTile {
 
 // One page of one KV head, for up to kTileRows queries whose softmax is carried from page to page.
 struct AttentionTile {
-  const uint16_t* keys;    // [head_size][kPageTokens]
-  const uint16_t* values;  // [kPageTokens][value_width]
+  const uint16_t* keys;    // [head_size][kPageTokens], strip by strip
+  const uint16_t* values;  // [kPageTokens][value_width], likewise
   int head_size;
   int value_width;  // head_size in whole strips
   int num_queries;

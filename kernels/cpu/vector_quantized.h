@@ -1,4 +1,4 @@
-// Products with packed matrices, for vector_kernels.cpp.
+// Products with quantised matrices, for vector_kernels.cpp.
 //
 // Each lane works on an output of its own, so nothing is ever summed across lanes. A group of weights is unpacked into
 // registers once and then meets every row of the tile, whose sums stay in memory: one loop serves any number of rows.
@@ -11,7 +11,6 @@ namespace outrider::kernels::cpu {
 namespace {
 
 constexpr int kGroupWords = kGroupValues / 4;
-constexpr int kPrefetchBytes = 4096;  // further than the hardware looks, which stops at each page
 
 inline void quantize(const float* values, int num_groups, InputGroup* groups) {
   for (InputGroup* group = groups; group != groups + num_groups; ++group, values += kGroupValues) {
@@ -55,8 +54,6 @@ Shorts dot_words(const Words* codes, const InputGroup& input, int first) {
 // weight = scale * code - minimum. The products of kWordsPerSum words of codes fit 16 bits.
 template <int kWordsPerSum>
 struct AffineGroup {
-  using Input = InputGroup;
-
   [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
     Ints total{};
     for (int i = 0; i < kGroupWords; i += kWordsPerSum) total += add_pairs(dot_words<kWordsPerSum>(codes, input, i));
@@ -97,8 +94,6 @@ struct Q4KOrQ5KGroup : AffineGroup<kHasFifthBit ? 4 : 8> {
 
 // weight = unit * factor * (code - 32), with a factor for each half of the group.
 struct Q6KGroup {
-  using Input = InputGroup;
-
   Q6KGroup(const std::byte* block, int group) : unit(load_f16(block + ptrdiff_t{52} * kVectorBytes)) {
     const int quarter = group % 4;
     for (int i = 0; i < kGroupWords; ++i) {
@@ -129,8 +124,6 @@ struct Q6KGroup {
 };
 
 struct Q8_0Group {
-  using Input = InputGroup;
-
   Q8_0Group(const std::byte* block, int /*group*/) : scale(load_f16(block)) {
     for (int i = 0; i < kGroupWords; ++i) codes[i] = word_at(block + sizeof(Halves), i);
   }
@@ -145,39 +138,15 @@ struct Q8_0Group {
   Floats scale;
 };
 
-constexpr int kFloatGroupValues = 8;
-
-template <DType kType>
-struct FloatGroup {
-  using Input = float[kFloatGroupValues];
-
-  FloatGroup(const std::byte* block, int /*group*/) {
-    for (size_t i = 0; i < kFloatGroupValues; ++i) {
-      if (kType == DType::kF32) weights[i] = load<Floats>(block + i * sizeof(Floats));
-      if (kType == DType::kF16) weights[i] = load_f16(block + i * sizeof(Halves));
-      if (kType == DType::kBF16) weights[i] = as<Floats>(load_halves(block + i * sizeof(Halves)) << 16U);
-    }
-  }
-
-  [[nodiscard]] Floats add_product(const float* input, Floats sums) const {
-    Floats total = weights[0] * input[0];
-    for (int i = 1; i < kFloatGroupValues; ++i) total = multiply_add(weights[i], splat(input[i]), total);
-    return sums + total;
-  }
-
-  Floats weights[kFloatGroupValues];
-};
-
 // A lone row gets a copy of the loop whose sums stay in a register. Its arithmetic is the same.
 template <DType kType, typename Group, bool kOneRow>
 [[gnu::flatten]] void multiply_panels(const ProductTile& tile) {
   constexpr DTypeInfo kInfo = dtype_info(kType);
-  constexpr int kBlockValues = kInfo.block_values > 1 ? kInfo.block_values : kFloatGroupValues;
-  constexpr int kBlockGroups = kInfo.block_values > 1 ? kBlockValues / kGroupValues : 1;
-  constexpr int kBlockBytes = kBlockValues / kInfo.block_values * kInfo.block_bytes * kLanes;
+  constexpr int kBlockGroups = kInfo.block_values / kGroupValues;
+  constexpr int kBlockBytes = kInfo.block_bytes * kLanes;
   constexpr int kGroupBytes = kBlockBytes / kBlockGroups;
   const int num_rows = kOneRow ? 1 : tile.num_rows;
-  const int num_groups = tile.num_inputs / kBlockValues * kBlockGroups;
+  const int num_groups = tile.num_inputs / kGroupValues;
   const std::byte* block = tile.panels;
   for (int panel = 0; panel < tile.num_panels; ++panel) {
     Floats sums[kOneRow ? 1 : kTileRows];
@@ -189,7 +158,7 @@ template <DType kType, typename Group, bool kOneRow>
           __builtin_prefetch(block + (kPrefetchBytes + group * kGroupBytes + at));
         const Group weights(block, group);
         for (int row = 0; row < num_rows; ++row) {
-          const auto* inputs = static_cast<const typename Group::Input*>(tile.rows[row]);
+          const auto* inputs = static_cast<const InputGroup*>(tile.rows[row]);
           sums[row] = weights.add_product(inputs[first_group + group], sums[row]);
         }
       }
@@ -198,32 +167,10 @@ template <DType kType, typename Group, bool kOneRow>
   }
 }
 
-template <DType kType, typename Group = FloatGroup<kType>>
-void multiply_as(const ProductTile& tile) {
+template <DType kType, typename Group>
+void multiply_quantized(const ProductTile& tile) {
   if (tile.num_rows == 1) return multiply_panels<kType, Group, true>(tile);
   multiply_panels<kType, Group, false>(tile);
-}
-
-inline void multiply(const ProductTile& tile) {
-  using enum DType;
-  switch (tile.type) {
-    case kF32:
-      return multiply_as<kF32>(tile);
-    case kF16:
-      return multiply_as<kF16>(tile);
-    case kBF16:
-      return multiply_as<kBF16>(tile);
-    case kQ8_0:
-      return multiply_as<kQ8_0, Q8_0Group>(tile);
-    case kQ4_0:
-      return multiply_as<kQ4_0, Q4_0Group>(tile);
-    case kQ4_K:
-      return multiply_as<kQ4_K, Q4KOrQ5KGroup<false>>(tile);
-    case kQ5_K:
-      return multiply_as<kQ5_K, Q4KOrQ5KGroup<true>>(tile);
-    case kQ6_K:
-      return multiply_as<kQ6_K, Q6KGroup>(tile);
-  }
 }
 
 }  // namespace
