@@ -33,7 +33,7 @@ Part parse_part(const std::string& path) {
   constexpr std::string_view kPattern = "-#####-of-#####.gguf";
   if (path.size() < kPattern.size()) return {};
   const std::string suffix = path.substr(path.size() - kPattern.size());
-  const auto fits = [](char wanted, unsigned char c) { return wanted == '#' ? std::isdigit(c) != 0 : wanted == c; };
+  const auto fits = [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : wanted == c; };
   if (!std::ranges::equal(kPattern, suffix, fits)) return {};
   return {path.substr(0, path.size() - kPattern.size()), std::stoi(suffix.substr(1)), std::stoi(suffix.substr(10))};
 }

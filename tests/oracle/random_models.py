@@ -68,8 +68,15 @@ def make_model(model_class, config, stored_as):
     """The model computes in FP32, on weights that `stored_as` holds exactly."""
     torch.manual_seed(0)
     model = model_class(config).eval().requires_grad_(False)
+    is_hybrid = hasattr(config.get_text_config(), "linear_num_key_heads")
     for name, weight in model.named_parameters():
-        weight.copy_(draw_weight(name, weight).to(stored_as))
+        values = draw_weight(name, weight)
+        # A hybrid's one attention layer is made sharper and louder, or the other layers would drown it.
+        if is_hybrid and name.endswith("q_norm.weight"):
+            values += 1.5
+        if is_hybrid and name.endswith("o_proj.weight"):
+            values *= 4
+        weight.copy_(values.to(stored_as))
     return model
 
 

@@ -11,8 +11,8 @@ pytest.importorskip("gguf")
 import gguf
 import torch
 import transformers
-from agreement import check_agreement, complete_all, position_errors, random_prompts
-from live_server import LiveServer
+from agreement import LIMIT, check_agreement, complete_all, position_errors, random_prompts
+from live_server import NGL, LiveServer
 from random_models import DENSE, END_TOKEN, FIRST_WORD, TRUNK, VOCAB_SIZE, make_model, make_tokenizer
 
 PROMPTS = random_prompts(range(FIRST_WORD, VOCAB_SIZE))
@@ -55,7 +55,26 @@ def write_and_round(model, path, kind, tensors_per_file):
     writer.close()
 
 
-@pytest.mark.parametrize(("kind", "tensors_per_file"), [("F16", 0), ("BF16", 10), ("Q8_0", 0), ("Q5_0", 0), ("Q4_0", 0)])
+def shift_from_8_bit_inputs(model):
+    """How far the model's own log-probabilities move when its products read inputs as the CPU's quantised ones do."""
+
+    def round_groups(_, inputs):
+        groups = inputs[0].unflatten(-1, (-1, 32))
+        scales = groups.abs().amax(-1, keepdim=True) / 127
+        return ((groups / scales).round() * scales).flatten(-2)
+
+    tokens = torch.tensor([PROMPTS[1]])
+    exact = model(tokens).logits.log_softmax(-1)
+    hooks = [m.register_forward_pre_hook(round_groups) for m in model.modules() if isinstance(m, torch.nn.Linear)]
+    rounded = model(tokens).logits.log_softmax(-1)
+    for hook in hooks:
+        hook.remove()
+    return float((rounded - exact).abs().mean())
+
+
+@pytest.mark.parametrize(
+    ("kind", "tensors_per_file"), [("F16", 0), ("BF16", 10), ("Q8_0", 0), ("Q5_0", 0), ("Q4_0", 0)]
+)
 def test_file_agrees_with_transformers(kind, tensors_per_file, tmp_path, capsys):
     config = transformers.Qwen3Config(**TRUNK, **DENSE, head_dim=64)
     model = make_model(transformers.Qwen3ForCausalLM, config, torch.float32)
@@ -65,4 +84,6 @@ def test_file_agrees_with_transformers(kind, tensors_per_file, tmp_path, capsys)
 
     with LiveServer("-m", files[0], "-c", 1024, "-np", len(PROMPTS)) as server:
         completions = complete_all(server, PROMPTS, banned=range(FIRST_WORD))
-    check_agreement(f"qwen3 {kind}", position_errors(model, PROMPTS, completions), capsys)
+    # The rounding is chaotic, so the reference can tell its size but not its direction.
+    limit = LIMIT + (shift_from_8_bit_inputs(model) if NGL == "0" and kind.startswith("Q") else 0)
+    check_agreement(f"qwen3 {kind}", position_errors(model, PROMPTS, completions), capsys, limit)
