@@ -110,12 +110,12 @@ std::optional<FinishReason> Job::finish_reason(bool is_at_length) const {
   return num_generated() == max_new_tokens_ ? FinishReason::kLength : FinishReason::kContextFull;
 }
 
-Finish Job::finish(FinishReason reason, Clock::time_point now, std::string error) {
+Finish Job::finish(FinishReason reason, Clock::time_point now, const std::string& error) {
   const Clock::time_point launched = launch_time_.value_or(now);
   const Clock::time_point first_token = first_token_time_.value_or(now);
   return {.reason = reason,
           .text = text_.finish(),
-          .detail = reason == FinishReason::kStopString ? *text_.matched_stop() : std::move(error),
+          .detail = reason == FinishReason::kStopString ? *text_.matched_stop() : error,
           .num_prompt_tokens = sequence_.num_prompt_tokens,
           .num_generated_tokens = num_generated(),
           .queue_seconds = seconds_between(submit_time_, launched),

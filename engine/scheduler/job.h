@@ -42,7 +42,7 @@ class Job {
 
   // Why it ends here, if it does.
   [[nodiscard]] std::optional<FinishReason> finish_reason(bool is_at_length) const;
-  [[nodiscard]] Finish finish(FinishReason reason, Clock::time_point now, std::string error = {});
+  [[nodiscard]] Finish finish(FinishReason reason, Clock::time_point now, const std::string& error = {});
 
  private:
   [[nodiscard]] int num_generated() const;
