@@ -239,7 +239,7 @@ TEST_CASE_METHOD(HubFixture, "two fetches at once download once") {
 
 TEST_CASE_METHOD(HubFixture, "progress is a bar on a terminal and plain lines elsewhere") {
   settings.draw_progress_bar = GENERATE(false, true);
-  hub.files[kModel] = std::string(12'000'000, 'w');
+  hub.files[kModel].resize(12'000'000);
   fetch();
   CHECK(out.str().starts_with("downloading m-Q4_K_M.gguf (12.0 MB)\n"));
   CHECK_THAT(out.str(), ContainsSubstring(settings.draw_progress_bar ? "####] 100%  12.0 MB" : "\n 5"));
