@@ -41,7 +41,7 @@ class Budget {
   // For copying, comparing or searching.
   static void spend_on_bytes(size_t num_bytes) { spend(1 + num_bytes / 64); }
   // For work that looks at each character.
-  static void spend_on_characters(size_t num_bytes) { spend(1 + num_bytes / 2); }
+  static void spend_on_characters(size_t num_bytes) { spend(1 + 2 * num_bytes); }
 
   static void allocate(size_t num_bytes) {
     if (current == nullptr) return;

@@ -17,14 +17,18 @@ Value generator(List items) { return {std::move(items), SequenceKind::kGenerator
 // Follows a filter's `attribute` argument: an index, or a path such as "function.name".
 Value follow(Value item, const Argument& path, const Argument& fallback = {}) {
   if (!is_given(path)) return item;
-  if (!path->is_string()) return get_item(item, *path);
+  const auto step_to = [&](const Value& key) {
+    item = get_item(item, key);
+    if (item.is(Type::kUndefined) && is_given(fallback)) item = *fallback;
+    return item;
+  };
+  if (!path->is_string()) return step_to(*path);
   const Text dot(".");
   for (Text& step : split(path->text(), &dot, -1)) {
     uint32_t index = 0;
     const char* end = step.view().data() + step.size();
     const bool is_index = !step.empty() && std::from_chars(step.view().data(), end, index).ptr == end;
-    item = get_item(item, is_index ? Value(index) : Value(std::move(step)));
-    if (item.is(Type::kUndefined) && is_given(fallback)) item = *fallback;
+    step_to(is_index ? Value(index) : Value(std::move(step)));
   }
   return item;
 }

@@ -53,7 +53,9 @@ MeteredVector<Text> split_words(const Text& text, int64_t max_splits, bool from_
 
 void set_case(char32_t code, bool upper, bool starts_word, std::string& bytes) {
   const auto signed_code = static_cast<utf8proc_int32_t>(code);
-  if (code == U'ß' && upper) {
+  if (code < 0x80) {
+    if (upper ? code >= 'a' && code <= 'z' : code >= 'A' && code <= 'Z') bytes[0] ^= 'a' - 'A';
+  } else if (code == U'ß' && upper) {
     bytes = starts_word ? "Ss" : "SS";
   } else if (code == U'İ' && !upper) {
     bytes = "i\u0307";
