@@ -33,9 +33,9 @@ struct AttentionShape {
   int head_size = 0;     // a multiple of 8
   bool gated = false;    // each query head is followed by head_size gate values; output *= sigmoid(gate)
 
-  [[nodiscard]] int query_width() const { return num_heads * head_size * (gated ? 2 : 1); }
-  [[nodiscard]] int input_width() const { return query_width() + 2 * num_kv_heads * head_size; }
-  [[nodiscard]] int output_width() const { return num_heads * head_size; }
+  [[nodiscard]] constexpr int query_width() const { return num_heads * head_size * (gated ? 2 : 1); }
+  [[nodiscard]] constexpr int input_width() const { return query_width() + 2 * num_kv_heads * head_size; }
+  [[nodiscard]] constexpr int output_width() const { return num_heads * head_size; }
 };
 
 struct Rope {
@@ -71,9 +71,11 @@ struct DeltaNetShape {
   int head_size = 0;
   int conv_taps = 0;
 
-  [[nodiscard]] int conv_channels() const { return (2 * num_key_heads + num_value_heads) * head_size; }
-  [[nodiscard]] int output_width() const { return num_value_heads * head_size; }
-  [[nodiscard]] int input_width() const { return padded_width(conv_channels() + output_width() + 2 * num_value_heads); }
+  [[nodiscard]] constexpr int conv_channels() const { return (2 * num_key_heads + num_value_heads) * head_size; }
+  [[nodiscard]] constexpr int output_width() const { return num_value_heads * head_size; }
+  [[nodiscard]] constexpr int input_width() const {
+    return padded_width(conv_channels() + output_width() + 2 * num_value_heads);
+  }
 };
 
 // Causal convolution, the gated delta rule, and the gated norm.

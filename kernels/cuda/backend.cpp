@@ -1,0 +1,256 @@
+// The CUDA backend: owns the queue and the workspace, and hands each op to its launcher.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/region.h"
+#include "kernels/cuda/repack.h"
+#include "kernels/cuda/sampler.h"
+#include "kernels/cuda_loader/module.h"
+
+namespace outrider::kernels::cuda {
+namespace {
+
+// Larger steps last long enough for the host to launch their kernels one by one.
+constexpr int kMaxGraphRows = 256;
+
+int device_attribute(cudaDeviceAttr attribute, int device_index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, device_index), "reading the device's properties");
+  return value;
+}
+
+cudaDeviceProp open_device(int device_index) {
+  cudaDeviceProp properties{};
+  check(cudaSetDevice(device_index), "opening the GPU");
+  check(cudaGetDeviceProperties(&properties, device_index), "reading the device's properties");
+  if (properties.major != 9) {
+    throw BackendError(std::string("this build has kernels for compute capability 9.0 (H100, H200, GH200), and the ") +
+                       properties.name + " has " + std::to_string(properties.major) + "." +
+                       std::to_string(properties.minor));
+  }
+  return properties;
+}
+
+// The plan of one step in page-locked memory, until the device has copied it.
+struct PlanStaging {
+  PinnedBytes bytes;
+  StepPlan plan{};
+  OwnedEvent copied = make_event();
+};
+
+size_t plan_bytes(const StepLimits& limits) {
+  Carver carver;
+  carve_step_plan(limits, carver);
+  return carver.used_bytes();
+}
+
+void carve_workspace(StepContext& step, int num_multiprocessors, Carver& carver) {
+  const StepLimits& limits = step.limits;
+  step.plan = carve_step_plan(limits, carver);
+  step.last_sampled = carver.take<TokenId>(limits.max_runs);
+  step.partial_sums =
+      carver.take<float4>(product_partial_vectors(std::max(limits.max_rows, limits.max_outputs), num_multiprocessors));
+  step.product_arrivals = carver.take<uint32_t>(static_cast<size_t>(num_multiprocessors) * kBandStrips);
+  step.router_counters = carver.take<uint32_t>(num_router_counters(limits));
+  step.scratch = carver.take<std::byte>(std::max(
+      {Repacker::staging_bytes(limits.max_matrix_inputs), gather_scratch_bytes(limits), attention_scratch_bytes(limits),
+       delta_scratch_bytes(limits), experts_scratch_bytes(limits), Sampler::scratch_bytes(limits)}));
+}
+
+// Sizes that cover every step of short runs whose rows and outputs round up to the same powers of two.
+StepCounts graph_sizes(const StepCounts& counts, const StepLimits& limits) {
+  const int num_rows = std::min(limits.max_rows, static_cast<int>(std::bit_ceil<unsigned>(counts.num_rows)));
+  const int num_outputs = std::min(limits.max_outputs, std::max(num_rows, counts.num_outputs));
+  return {.num_rows = num_rows,
+          .num_outputs = counts.num_outputs > 0 ? num_outputs : 0,
+          .num_short_runs = std::min(num_rows, limits.max_runs),
+          .num_split_rows = std::min(num_rows, max_short_rows(limits))};
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int device_index)
+      : device_index_(device_index), properties_(open_device(device_index)), queue_(properties_) {}
+
+  // Queued kernels may still be using the page-locked buffers.
+  ~CudaBackend() override { cudaStreamSynchronize(queue_.stream()); }
+
+  [[nodiscard]] DeviceInfo info() const override {
+    // The tensor cores' peak is quoted at this clock, below the highest that the card reports.
+    constexpr double kMaxTensorHertz = 1.83e9;
+    constexpr double kFlopsPerClock = 4096;
+    const double memory_hertz = 1e3 * device_attribute(cudaDevAttrMemoryClockRate, device_index_);
+    const double hertz = std::min(kMaxTensorHertz, 1e3 * device_attribute(cudaDevAttrClockRate, device_index_));
+    return {"cuda", properties_.name, "cuda:" + std::to_string(device_index_),
+            2 * memory_hertz * properties_.memoryBusWidth / 8,
+            kFlopsPerClock * hertz * properties_.multiProcessorCount};
+  }
+
+  [[nodiscard]] std::optional<DeviceMemory> memory() const override {
+    DeviceMemory memory;
+    choose_device();
+    check(cudaMemGetInfo(&memory.free_bytes, &memory.total_bytes), "reading the free memory");
+    return memory;
+  }
+
+  [[nodiscard]] DType activation_type() const override { return DType::kF16; }
+  [[nodiscard]] bool is_asynchronous() const override { return true; }
+
+  [[nodiscard]] size_t matrix_bytes(const MatrixSpec& spec) const override {
+    return PackedMatrix(spec, nullptr).num_bytes();
+  }
+  [[nodiscard]] size_t kv_page_bytes(const AttentionShape& shape) const override { return attention_page_bytes(shape); }
+  [[nodiscard]] size_t delta_state_bytes(const DeltaNetShape& shape) const override { return delta_slot_bytes(shape); }
+
+  [[nodiscard]] WorkspaceBytes workspace_bytes(const StepLimits& limits) const override {
+    StepContext step{.limits = limits};
+    Carver carver;
+    carve_workspace(step, properties_.multiProcessorCount, carver);
+    return {carver.used_bytes(), Repacker::staging_bytes(limits.max_matrix_inputs) + Sampler::staging_bytes(limits) +
+                                     kMaxQueuedSteps * plan_bytes(limits)};
+  }
+
+  [[nodiscard]] std::unique_ptr<Region> reserve(size_t max_bytes) override {
+    return make_region(device_index_, max_bytes, queue_);
+  }
+
+  void upload(void* destination, std::span<const std::byte> source) override {
+    copy_and_wait(destination, source.data(), source.size(), cudaMemcpyHostToDevice);
+  }
+
+  void download(std::span<std::byte> destination, const void* source) override {
+    copy_and_wait(destination.data(), source, destination.size(), cudaMemcpyDeviceToHost);
+  }
+
+  void prepare(const StepLimits& limits, std::byte* workspace) override {
+    choose_device();
+    queue_.synchronize();
+    graphs_.clear();
+    step_ = {.queue = &queue_, .limits = limits};
+    Carver carver(workspace);
+    carve_workspace(step_, properties_.multiProcessorCount, carver);
+    repacker_.emplace(device_index_, limits.max_matrix_inputs, step_.scratch);
+    sampler_.emplace(limits);
+    for (PlanStaging& staging : plan_stagings_) {
+      staging.bytes = make_pinned(plan_bytes(limits));
+      Carver host_carver(staging.bytes.get());
+      staging.plan = carve_step_plan(limits, host_carver);
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<Matrix> load_matrix(const MatrixSpec& spec, std::span<const HostRows> rows,
+                                                    std::byte* storage) override {
+    choose_device();
+    queue_.synchronize();
+    auto matrix = std::make_unique<PackedMatrix>(spec, storage);
+    repacker_.value().load(*matrix, rows);
+    return matrix;
+  }
+
+  void set_step(const StepLayout& layout) override {
+    choose_device();
+    PlanStaging& staging = plan_stagings_[num_steps_++ % plan_stagings_.size()];
+    check(cudaEventSynchronize(staging.copied.get()), "running a step");
+    write_step_plan(layout, step_.limits, properties_.multiProcessorCount, staging.plan);
+    const auto* end = reinterpret_cast<const std::byte*>(staging.plan.pages + layout.pages.size());
+    launch_copy(queue_, step_.plan.counts, staging.bytes.get(), end - staging.bytes.get());
+    queue_.fence();  // kernels read the plan before they wait for their inputs
+    check(cudaEventRecord(staging.copied.get(), queue_.stream()), "starting a step");
+
+    const StepCounts& counts = *staging.plan.counts;
+    is_replayable_ = counts.num_long_runs == 0 && counts.num_rows <= kMaxGraphRows;
+    step_.sizes = is_replayable_ ? graph_sizes(counts, step_.limits) : counts;
+  }
+
+  void replay(int key, const std::function<void()>& ops) override {
+    if (!is_replayable_) {
+      ops();
+    } else if (queue_.is_profiling()) {
+      queue_.run(queue_.record(ops));
+    } else {
+      OwnedGraph& graph = graphs_[{key, step_.sizes.num_rows, step_.sizes.num_outputs}];
+      if (graph == nullptr) graph = queue_.record(ops);
+      queue_.run(graph);
+    }
+  }
+
+  void embed(const Matrix& table, const Stream& stream) override {
+    launch_embed(step_, table, stream.residual);
+    launch_norm(step_, stream, table.spec().num_inputs);
+  }
+
+  void project(const Matrix& matrix, const float* bias, Activations input, Activations output) override {
+    launch_product(step_, matrix, bias, input.data, step_.sizes.num_rows,
+                   {output.data, padded_width(matrix.spec().num_outputs()), Epilogue::kStoreHalf});
+  }
+
+  void project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) override {
+    const int width = matrix.spec().num_outputs();
+    launch_product(step_, matrix, bias, input.data, step_.sizes.num_rows,
+                   {stream.residual, width, Epilogue::kAddFloat});
+    launch_norm(step_, stream, width);
+  }
+
+  void attention(const AttentionOp& op) override { launch_attention(step_, op); }
+
+  void delta_net(const DeltaNetOp& op) override {
+    launch_delta_decode(step_, op);
+    launch_delta_prefill(step_, op);
+  }
+
+  void experts(const ExpertsOp& op) override { launch_experts(step_, op); }
+
+  void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) override {
+    if (step_.sizes.num_outputs == 0) return;
+    const void* rows = launch_gather_outputs(step_, input, head.spec().num_inputs);
+    launch_product(step_, head, bias, rows, step_.sizes.num_outputs,
+                   {logits, head.spec().num_outputs(), Epilogue::kStoreFloat});
+  }
+
+  void sample(float* logits, std::span<const SampleRequest> requests) override {
+    sampler_.value().launch(step_, logits, requests);
+  }
+
+  [[nodiscard]] std::vector<SampleResult> collect() override { return sampler_.value().collect(); }
+
+  [[nodiscard]] std::vector<KernelTime> profile(const std::function<void()>& work) override {
+    choose_device();
+    return queue_.profile(work);
+  }
+
+ private:
+  // The choice belongs to the calling thread, and the backend may move between threads.
+  void choose_device() const { check(cudaSetDevice(device_index_), "choosing the device"); }
+
+  void copy_and_wait(void* destination, const void* source, size_t num_bytes, cudaMemcpyKind kind) {
+    choose_device();
+    queue_.fence();
+    check(cudaMemcpyAsync(destination, source, num_bytes, kind, queue_.stream()), "copying");
+    queue_.synchronize();
+  }
+
+  int device_index_;
+  cudaDeviceProp properties_;
+  Queue queue_;
+  StepContext step_;
+  std::optional<Repacker> repacker_;
+  std::optional<Sampler> sampler_;
+  std::array<PlanStaging, kMaxQueuedSteps> plan_stagings_;
+  size_t num_steps_ = 0;
+  bool is_replayable_ = false;
+  std::map<std::tuple<int, int, int>, OwnedGraph> graphs_;  // by key, rows and outputs
+};
+
+}  // namespace
+}  // namespace outrider::kernels::cuda
+
+extern "C" __attribute__((visibility("default"))) void outrider_make_cuda_backend(
+    int device_index, std::unique_ptr<outrider::kernels::Backend>& backend) {
+  backend = std::make_unique<outrider::kernels::cuda::CudaBackend>(device_index);
+}

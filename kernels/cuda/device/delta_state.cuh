@@ -1,0 +1,112 @@
+// What the two delta-rule paths share: a head's stored state, and its inputs.
+#pragma once
+
+#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/step_plan.h"
+
+namespace outrider::kernels::cuda {
+
+inline constexpr int kDeltaHead = 128;
+inline constexpr int kConvTaps = 4;
+inline constexpr int kConvHistory = kConvTaps - 1;
+inline constexpr int kDeltaThreads = 256;                   // hold one head's state
+inline constexpr int kHeadChannels = 3 * kDeltaHead;        // its query, key and value
+inline constexpr float kQueryScale = 0.08838834764831845F;  // 1 / sqrt(kDeltaHead)
+
+// The matrix is stored transposed, a row for each value, and dealt to threads as a product's sums are (warpgroup.cuh):
+// [16][kDeltaThreads] float4. After it come the last inputs of the convolution, [kConvHistory][kHeadChannels] halves.
+// Each value head keeps its own copy of those for its query and key, so no block reads what another writes.
+inline constexpr int kDeltaMatrixBytes = kDeltaHead * kDeltaHead * sizeof(float);
+inline constexpr int kDeltaHeadBytes = kDeltaMatrixBytes + kConvHistory * kHeadChannels * sizeof(__half);
+
+using DeltaMatrix = float[kDeltaHead / 2];
+
+// One value head of one run.
+class DeltaHead {
+ public:
+  __device__ __forceinline__ DeltaHead(const DeltaNetOp& op, const RunPlan& run, int head)
+      : op_(op), run_(run), head_(head) {}
+
+  __device__ __forceinline__ void load_matrix(DeltaMatrix& matrix) const {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const float4 v = run_.first_position == 0 ? float4{} : __ldcs(matrix_vectors() + i * kDeltaThreads);
+      matrix[4 * i] = v.x;
+      matrix[4 * i + 1] = v.y;
+      matrix[4 * i + 2] = v.z;
+      matrix[4 * i + 3] = v.w;
+    }
+  }
+
+  __device__ __forceinline__ void store_matrix(const DeltaMatrix& matrix) const {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      __stcs(matrix_vectors() + i * kDeltaThreads,
+             float4{matrix[4 * i], matrix[4 * i + 1], matrix[4 * i + 2], matrix[4 * i + 3]});
+    }
+  }
+
+  // The layer's channel for one of the head's own.
+  __device__ __forceinline__ int channel(int own) const {
+    const int part = own / kDeltaHead;
+    const int num_key_heads = op_.shape.num_key_heads;
+    return (part * num_key_heads + (part == 2 ? head_ : head_ % num_key_heads)) * kDeltaHead + own % kDeltaHead;
+  }
+
+  __device__ __forceinline__ __half* history(int index, int own) const {
+    return reinterpret_cast<__half*>(state() + kDeltaMatrixBytes) + index * kHeadChannels + own;
+  }
+
+  // The convolution's input, from own channel `own` on. Tokens count from the run's first, and go back into the
+  // history.
+  template <typename Vector>
+  __device__ __forceinline__ Vector conv_input(int token, int own) const {
+    if (token >= 0) return token < run_.num_rows ? load<Vector>(input_row(token) + channel(own)) : Vector{};
+    return run_.first_position == 0 ? Vector{} : load<Vector>(history(token + kConvHistory, own));
+  }
+
+  __device__ __forceinline__ float4 conv_taps(int own) const {
+    return load<float4>(op_.conv_weight + channel(own) * kConvTaps);
+  }
+
+  __device__ __forceinline__ const __half* z(int token) const {
+    return input_row(token) + op_.shape.conv_channels() + head_ * kDeltaHead;
+  }
+
+  __device__ __forceinline__ __half* output(int token) const {
+    return static_cast<__half*>(op_.output.data) +
+           static_cast<size_t>(run_.first_row + token) * op_.shape.output_width() + head_ * kDeltaHead;
+  }
+
+  // {rate, bias} of the decay.
+  __device__ __forceinline__ float2 decay_weights() const { return {op_.decay_rate[head_], op_.decay_bias[head_]}; }
+
+  // {log decay, beta}.
+  __device__ __forceinline__ float2 gates(int token, float2 decay) const {
+    const __half* alpha = input_row(token) + op_.shape.conv_channels() + op_.shape.output_width() + head_;
+    const float x = __half2float(alpha[0]) + decay.y;
+    const float beta = __half2float(alpha[op_.shape.num_value_heads]);
+    return {decay.x * (x > 20 ? x : log1pf(expf(x))), sigmoid(beta)};
+  }
+
+ private:
+  __device__ __forceinline__ std::byte* state() const {
+    return op_.states.base + run_.slot * op_.states.stride_bytes + head_ * kDeltaHeadBytes;
+  }
+  __device__ __forceinline__ float4* matrix_vectors() const { return reinterpret_cast<float4*>(state()) + threadIdx.x; }
+  __device__ __forceinline__ const __half* input_row(int token) const {
+    return static_cast<const __half*>(op_.input.data) +
+           static_cast<size_t>(run_.first_row + token) * op_.shape.input_width();
+  }
+
+  const DeltaNetOp& op_;
+  const RunPlan& run_;
+  int head_;
+};
+
+// Oldest input first.
+__device__ __forceinline__ float convolve(float4 taps, float first, float second, float third, float current) {
+  return silu(fmaf(taps.w, current, fmaf(taps.z, third, fmaf(taps.y, second, taps.x * first))));
+}
+
+}  // namespace outrider::kernels::cuda

@@ -1,0 +1,259 @@
+// The product of packed weights and FP16 rows, for decode, prefill and experts.
+//
+// The weights are the tensor cores' 64-row operand, unpacked in registers, and the input rows are the other one, so
+// the cost of unpacking is the same for one row as for 256. Two warpgroups compute. One more warp streams weights into
+// a ring in shared memory, starting before the previous kernel has ended, and the rest fill a ring of inputs.
+#pragma once
+
+#include "kernels/cuda/device/product_epilogue.cuh"
+#include "kernels/cuda/device/warpgroup.cuh"
+#include "kernels/cuda/device/weight_formats.cuh"
+
+namespace outrider::kernels::cuda {
+
+// One side's place in a ring of buffers, each with a barrier for "filled" and one for "emptied".
+struct Ring {
+  uint32_t barriers;
+  int size;
+  int index = 0;
+  uint32_t parity = 0;
+
+  __device__ __forceinline__ uint32_t filled() const { return barriers + index * 16; }
+  __device__ __forceinline__ uint32_t emptied() const { return filled() + 8; }
+  __device__ __forceinline__ void wait_filled() const { barrier_wait(filled(), parity); }
+  __device__ __forceinline__ void wait_emptied() const { barrier_wait(emptied(), parity ^ 1); }
+  __device__ __forceinline__ void advance() {
+    if (++index == size) {
+      index = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+template <int kRows>
+class Product {
+  static constexpr int kComputeThreads = kBandStrips * 32;
+  static constexpr int kGatherThreads = ProductGeometry{kRows}.num_threads() - kComputeThreads - 32;
+  static constexpr int kStagePanels = ProductGeometry{kRows}.stage_panels();
+  static constexpr int kStageColumns = kStagePanels * kPanelColumns;
+  static constexpr int kNumStages = ProductGeometry{kRows}.num_stages();
+  static constexpr int kPanelBytes = ProductGeometry{kRows}.panel_bytes();
+  static constexpr int kStageBytes = ProductGeometry{kRows}.stage_bytes();
+  static constexpr int kBarriersOffset = ProductGeometry{kRows}.barriers_offset();
+  static constexpr int kRowNumbersOffset = ProductGeometry{kRows}.row_numbers_offset();
+  static constexpr int kWeightsOffset = ProductGeometry{kRows}.weights_offset();
+  static constexpr bool kNeedsMoreRegisters = kRows > 128;
+
+ public:
+  __device__ __forceinline__ Product(const ProductParams& p, std::byte* shared)
+      : p_(p),
+        shared_(shared),
+        weights_{shared_address(shared) + kBarriersOffset, p.num_slots},
+        inputs_{shared_address(shared) + kBarriersOffset + kMaxWeightSlots * 16, kNumStages} {}
+
+  __device__ __forceinline__ void run(uint64_t* stamp) {
+    const bool is_dense = p_.experts.tiles == nullptr;
+    if (threadIdx.x < kMaxWeightSlots + kNumStages) {
+      const uint32_t filled = weights_.barriers + threadIdx.x * 16;
+      barrier_init(filled, is_dense || threadIdx.x < kMaxWeightSlots ? 1 : kGatherThreads);
+      barrier_init(filled + 8, kBandStrips);
+      fence_async_shared();
+    }
+    __syncthreads();
+    let_next_kernel_start();
+
+    const int warp = uniform(threadIdx.x / 32);
+    if (warp < kBandStrips) {
+      if constexpr (kNeedsMoreRegisters) grow_registers<224>();
+      wait_for_inputs(stamp);
+      compute(warp, threadIdx.x % 32);
+    } else {
+      if constexpr (kNeedsMoreRegisters) shrink_registers<56>();
+      if (!is_dense) wait_for_inputs(nullptr);
+      if (warp == kBandStrips) {
+        if (threadIdx.x % 32 == 0) load_weights();
+      } else if (!is_dense) {
+        gather_inputs(threadIdx.x - kComputeThreads - 32);
+      } else if (threadIdx.x == kComputeThreads + 32) {
+        load_inputs();
+      }
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void load_weights() {
+    const uint64_t policy = cache_policy(/*read_once=*/p_.num_row_tiles <= 1);
+    Schedule<kRows> schedule(p_);
+    for (Piece piece; schedule.next(piece);) {
+      const PackedSegment& weights = p_.segments[piece.segment].weights;
+      const int num_bytes = block_bytes(weights.format);
+      const std::byte* source = weights.block(piece.stored_band, piece.first_span * span_blocks(weights.format));
+      for (int left = (piece.end_span - piece.first_span) * span_blocks(weights.format); left > 0; --left) {
+        weights_.wait_emptied();
+        barrier_expect(weights_.filled(), num_bytes);
+        bulk_copy(shared_address(shared_) + kWeightsOffset + weights_.index * p_.slot_bytes, source, num_bytes,
+                  weights_.filled(), policy);
+        weights_.advance();
+        source += num_bytes;
+      }
+    }
+  }
+
+  // While the inputs are not ready the ring is full and memory would idle, so bring what follows into the L2 cache.
+  __device__ __forceinline__ void prefetch_weights() {
+    int index = 0;
+    const int end = p_.num_slots + p_.prefetch_blocks;
+    Schedule<kRows> schedule(p_);
+    for (Piece piece; index < end && schedule.next(piece);) {
+      const PackedSegment& weights = p_.segments[piece.segment].weights;
+      const int per_span = span_blocks(weights.format);
+      for (int block = piece.first_span * per_span; block < piece.end_span * per_span && index < end; ++block) {
+        if (index++ >= p_.num_slots)
+          bulk_prefetch(weights.block(piece.stored_band, block), block_bytes(weights.format));
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load_inputs() {
+    prefetch_tensor_map(&p_.input_map);
+    if (p_.prefetch_blocks > 0) prefetch_weights();
+    Schedule<kRows> schedule(p_);
+    Piece piece;
+    bool more = schedule.next(piece);
+    wait_for_inputs(nullptr);
+    for (; more; more = schedule.next(piece)) {
+      for (int column = piece.first_span * kSpanColumns; column < piece.end_span * kSpanColumns;
+           column += kStageColumns) {
+        inputs_.wait_emptied();
+        barrier_expect(inputs_.filled(), kStageBytes);
+#pragma unroll
+        for (int panel = 0; panel < kStagePanels; ++panel) {
+          box_copy(stage_address() + panel * kPanelBytes, &p_.input_map, column + panel * kPanelColumns,
+                   piece.first_row, inputs_.filled());
+        }
+        inputs_.advance();
+      }
+    }
+  }
+
+  // Rows past the tile's last keep stale values, which only reach sums that are never written out.
+  __device__ __forceinline__ void gather_inputs(int thread) {
+    constexpr int kRowVectors = kStageColumns / 8;
+    const int vector = thread % kRowVectors;
+    int* row_numbers = reinterpret_cast<int*>(shared_ + kRowNumbersOffset);
+    Schedule<kRows> schedule(p_);
+    for (Piece piece; schedule.next(piece);) {
+      sync_subset(1, kGatherThreads);
+      for (int i = thread; i < piece.num_rows; i += kGatherThreads) {
+        row_numbers[i] = p_.experts.pairs[piece.first_row + i] / p_.pairs_per_input_row;
+      }
+      sync_subset(1, kGatherThreads);
+      const int num_inputs = p_.segments[piece.segment].num_inputs;
+      for (int column = vector * 8; column < piece.end_span * kSpanColumns; column += kStageColumns) {
+        const bool present = column < num_inputs;
+        const __half* source = p_.input + (present ? column : 0);
+        const uint32_t panel = stage_address() + vector / 8 * kPanelBytes;
+        inputs_.wait_emptied();
+#pragma unroll 4
+        for (int i = thread / kRowVectors; i < piece.num_rows; i += kGatherThreads / kRowVectors) {
+          vector_copy(panel + panel_offset(i, vector % 8),
+                      source + static_cast<int64_t>(row_numbers[i]) * p_.input_stride, present);
+        }
+        barrier_arrive_after_copies(inputs_.filled());
+        inputs_.advance();
+      }
+    }
+    wait_for_copies();
+  }
+
+  __device__ __forceinline__ void compute(int warp, int lane) {
+    Schedule<kRows> schedule(p_);
+    for (Piece piece; uniform(schedule.next(piece));) {
+      piece.make_uniform();
+      const PackedSegment& weights = p_.segments[piece.segment].weights;
+      const auto scales =
+          load<float2>(weights.row_scales + (piece.stored_band * kBandStrips + warp) * kStripRows + lane / 4 * 2);
+      float sums[kRows / 2] = {};
+      with_format(weights.format, [&](auto format) {
+        accumulate<decltype(format)::kValue>(piece.end_span - piece.first_span, warp, lane, sums);
+      });
+      const bool is_whole = piece.end_span - piece.first_span == weights.num_spans;
+      if (is_whole || join_parts(p_, piece, warp, lane, sums)) write_results(p_, piece, warp, lane, scales, sums);
+    }
+  }
+
+  // Each chunk is unpacked while the previous one's products run.
+  template <WeightFormat kFormat>
+  __device__ __forceinline__ void accumulate(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
+    constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
+    const std::byte* strip = nullptr;
+    typename Strip<kFormat>::Header header;
+    SharedOperand stage(0);
+    uint32_t stage_to_release = 0;
+    pin(sums);
+#pragma unroll 1
+    for (int span = 0; span < num_spans; ++span) {
+#pragma unroll
+      for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
+        if (chunk % kBlockChunks == 0) {
+          weights_.wait_filled();
+          strip = shared_ + kWeightsOffset + weights_.index * p_.slot_bytes + warp * strip_bytes(kFormat);
+          header = Strip<kFormat>::load_header(strip, lane);
+        }
+        ChunkOperands operands;
+        Strip<kFormat>::unpack(strip, header, chunk % kBlockChunks, lane, operands);
+        pin(operands);
+        if (chunk % kStagePanels == 0) {
+          inputs_.wait_filled();
+          stage = SharedOperand(stage_address());
+        }
+
+        const SharedOperand panel = stage.advanced(chunk % kStagePanels * kPanelBytes);
+        begin_products();
+#pragma unroll
+        for (int step = 0; step < 4; ++step) multiply(sums, operands[step], panel.columns(step));
+        commit_products();
+        if (chunk % kBlockChunks == kBlockChunks - 1) {
+          if (lane == 0) barrier_arrive(weights_.emptied());
+          weights_.advance();
+        }
+        wait_products<1>();
+
+        if (chunk > 0 && chunk % kStagePanels == 0 && lane == 0) barrier_arrive(stage_to_release);
+        if (chunk % kStagePanels == kStagePanels - 1) {
+          stage_to_release = inputs_.emptied();
+          inputs_.advance();
+        }
+      }
+      wait_products<0>();  // ptxas serialises all products if any is left running across the loop's end
+      if (lane == 0) barrier_arrive(stage_to_release);
+    }
+    pin(sums);
+  }
+
+  __device__ __forceinline__ uint32_t stage_address() const {
+    return shared_address(shared_) + inputs_.index * kStageBytes;
+  }
+
+  const ProductParams& p_;
+  std::byte* shared_;
+  Ring weights_;
+  Ring inputs_;
+};
+
+// Two light blocks and one of a small kernel fit a multiprocessor's registers together.
+template <int kRows>
+__global__ void __maxnreg__(kRows <= 16   ? 80
+                            : kRows <= 32 ? 96
+                                          : 168)
+    product_kernel(const __grid_constant__ ProductParams p, uint64_t* stamp) {
+  extern __shared__ __align__(1024) std::byte product_shared[];
+  Product<kRows>(p, product_shared).run(stamp);
+}
+
+template <int kRows>
+ProductKernel product_kernel_for() {
+  return product_kernel<kRows>;
+}
+
+}  // namespace outrider::kernels::cuda

@@ -1,0 +1,183 @@
+// Finding the best tokens of a row of logits with one block, without sorting the row.
+#pragma once
+
+#include "kernels/cuda/device/math.cuh"
+#include "kernels/sampling.h"
+
+namespace outrider::kernels::cuda {
+
+// A token and its logit as one number; a larger key ranks higher, no two are equal, and none is 0.
+using RankKey = unsigned long long;
+
+__device__ __forceinline__ RankKey rank_key(float logit, TokenId token) {
+  return RankKey{ordered_bits(logit)} << 32 | ~static_cast<uint32_t>(token);
+}
+__device__ __forceinline__ float key_logit(RankKey key) { return from_ordered_bits(key >> 32); }
+__device__ __forceinline__ TokenId key_token(RankKey key) { return ~static_cast<uint32_t>(key); }
+
+__device__ __forceinline__ RankKey warp_best(RankKey key) {
+  const uint32_t high = warp_max(key >> 32);
+  return RankKey{high} << 32 | warp_max((key >> 32) == high ? static_cast<uint32_t>(key) : 0);
+}
+
+// A row is dealt into slices 32 tokens at a time, because likely tokens tend to have neighbouring ids. The best k
+// tokens all lie in the k slices with the best maxima, which an earlier kernel finds with the whole card.
+inline constexpr int kNumSlices = 256;
+inline constexpr int kSliceStride = kNumSlices * 32;
+
+inline constexpr int kRankThreads = 1024;
+inline constexpr int kMaxRanked = kMaxTopLogprobs;
+
+struct RankShared {
+  RankKey ranked[kMaxRanked];
+  RankKey slice_best[kNumSlices];
+  RankKey candidates[kRankThreads];
+  int best_slices[kMaxRanked];
+  uint32_t histogram[256][32];  // a column for each lane, so that equal digits do not collide
+  uint32_t bin_totals[256];
+  RankKey warp_keys[32];
+  float warp_sums[32];
+  RankKey prefix;
+  int num_candidates;
+};
+
+// Every thread of the block makes the same calls.
+class RowRanker {
+ public:
+  __device__ RowRanker(const float* logits, int vocab_size, const RankKey* slice_best, RankShared& shared)
+      : logits_(logits), vocab_size_(vocab_size), shared_(shared) {
+    const RankKey own = threadIdx.x < kNumSlices ? slice_best[threadIdx.x] : 0;
+    if (threadIdx.x < kNumSlices) shared_.slice_best[threadIdx.x] = own;
+    best_ = block_best(own);
+  }
+
+  __device__ RankKey best() const { return best_; }
+
+  __device__ RankKey block_best(RankKey key) const {
+    key = warp_best(key);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) shared_.warp_keys[threadIdx.x / 32] = key;
+    __syncthreads();
+    return warp_best(shared_.warp_keys[threadIdx.x % 32]);
+  }
+
+  // Calls visit(key) for this thread's share of the row.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+    visit_strided(threadIdx.x, kRankThreads, visit);
+  }
+
+  // The sum of exp(logit - best) over the keys from `floor` up.
+  __device__ float mass_from(RankKey floor) const {
+    float mass = 0;
+    for_each([&](RankKey key) { mass += key >= floor ? relative_mass(key) : 0; });
+    __syncthreads();
+    return block_sum(mass, shared_.warp_sums);
+  }
+
+  __device__ float relative_mass(RankKey key) const {
+    return key >> 32 == best_ >> 32 ? 1 : expf(key_logit(key) - key_logit(best_));
+  }
+
+  // The highest key such that the weights of the keys from it up sum to `target`, found a byte at a time. The weights
+  // are integers, so the order of addition does not matter; their sum must fit 32 bits.
+  template <typename Weight>
+  __device__ RankKey find_floor(uint32_t target, Weight weight) const {
+    RankKey prefix = 0;
+    for (int shift = 56; shift >= 0; shift -= 8) {
+      for (int i = threadIdx.x; i < 256 * 32; i += kRankThreads) shared_.histogram[i / 32][i % 32] = 0;
+      __syncthreads();
+      for_each([&](RankKey key) {
+        if ((key ^ prefix) >> shift < 256)
+          atomicAdd(&shared_.histogram[(key >> shift) & 255][threadIdx.x % 32], weight(key));
+      });
+      __syncthreads();
+      if (threadIdx.x < 256) {
+        uint32_t total = 0;
+        for (int i = 0; i < 32; ++i) total += shared_.histogram[threadIdx.x][(i + threadIdx.x) % 32];
+        shared_.bin_totals[threadIdx.x] = total;
+      }
+      __syncthreads();
+      if (threadIdx.x == 0) {
+        int digit = 255;
+        for (; digit > 0 && shared_.bin_totals[digit] < target; --digit) target -= shared_.bin_totals[digit];
+        shared_.prefix = prefix | RankKey(digit) << shift;
+      }
+      __syncthreads();
+      prefix = shared_.prefix;
+    }
+    return prefix;
+  }
+
+  __device__ RankKey find_kth(int k) const {
+    return find_floor(k, [](RankKey) { return 1U; });
+  }
+
+  // The best `count` keys, best first. `count` is from 1 to kMaxRanked, and no more than the row has.
+  __device__ const RankKey* rank_best(int count) const {
+    rank_slices(count);
+    // With fewer occupied slices than `count`, the floor is 0 and every token is a candidate.
+    RankKey floor = shared_.slice_best[shared_.best_slices[count - 1]];
+    const auto collect = [&](RankKey key) {
+      if (key < floor) return;
+      const int index = atomicAdd(&shared_.num_candidates, 1);
+      if (index < kRankThreads) shared_.candidates[index] = key;
+    };
+    for (int i = threadIdx.x / 32; i < count; i += 32) {
+      visit_strided(shared_.best_slices[i] * 32 + threadIdx.x % 32, kSliceStride, collect);
+    }
+    __syncthreads();
+    if (shared_.num_candidates > kRankThreads) {
+      floor = find_kth(count);
+      if (threadIdx.x == 0) shared_.num_candidates = 0;
+      __syncthreads();
+      for_each(collect);
+      __syncthreads();
+    }
+    if (threadIdx.x < shared_.num_candidates) {
+      const RankKey own = shared_.candidates[threadIdx.x];
+      int rank = 0;
+      for (int i = 0; i < shared_.num_candidates; ++i) rank += shared_.candidates[i] > own;
+      if (rank < count) shared_.ranked[rank] = own;
+    }
+    __syncthreads();
+    return shared_.ranked;
+  }
+
+ private:
+  template <typename Visit>
+  __device__ __forceinline__ void visit_strided(int first, int stride, Visit visit) const {
+    constexpr int kBatch = 16;  // loads in flight
+    for (; first < vocab_size_; first += kBatch * stride) {
+      float logits[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) logits[i] = logits_[min(first + i * stride, vocab_size_ - 1)];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * stride < vocab_size_) visit(rank_key(logits[i], first + i * stride));
+      }
+    }
+  }
+
+  // Four threads count the slices that beat one slice.
+  __device__ void rank_slices(int count) const {
+    const int slice = threadIdx.x / 4;
+    const RankKey own = shared_.slice_best[slice];
+    int rank = 0;
+    for (int i = threadIdx.x % 4; i < kNumSlices; i += 4) {
+      rank += shared_.slice_best[i] > own || (shared_.slice_best[i] == own && i < slice);  // empty slices tie
+    }
+    rank += __shfl_xor_sync(kAllLanes, rank, 1);
+    rank += __shfl_xor_sync(kAllLanes, rank, 2);
+    if (threadIdx.x % 4 == 0 && rank < count) shared_.best_slices[rank] = slice;
+    if (threadIdx.x == 0) shared_.num_candidates = 0;
+    __syncthreads();
+  }
+
+  const float* logits_;
+  int vocab_size_;
+  RankShared& shared_;
+  RankKey best_;
+};
+
+}  // namespace outrider::kernels::cuda

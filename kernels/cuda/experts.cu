@@ -1,0 +1,167 @@
+// The expert block. Routing and grouping happen on the device, so the launches are the same whatever is chosen.
+#include <algorithm>
+#include <string>
+
+#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/launchers.h"
+
+namespace outrider::kernels::cuda {
+namespace {
+
+constexpr int kRouterWarps = 8;
+constexpr int kRouterThreads = kRouterWarps * 32;
+constexpr int kMaxExperts = 512;
+constexpr int kMaxUsed = 31;  // a lane for each, and one for the shared expert
+constexpr int kMinTileRows = 8;
+constexpr int kSpareTiles = 1024;  // products read an entry for each block past the table's end
+
+int pairs_per_row(const ExpertsShape& shape) { return shape.num_used + (shape.shared_width > 0 ? 1 : 0); }
+int hidden_stride(const ExpertsShape& shape) { return std::max(shape.expert_width, shape.shared_width); }
+
+struct Scratch {
+  float* logits;    // [rows][experts + 1]
+  float* weights;   // [pairs]
+  ExpertWork work;  // expert e's pairs start at e * max_rows
+  __half* hidden;   // [pairs][hidden_stride]
+  __half* outputs;  // [pairs][width]
+};
+
+Scratch carve(const StepLimits& limits, Carver& carver) {
+  const ExpertsShape& shape = *limits.experts;
+  const size_t num_lists = shape.num_experts + 1;
+  const size_t num_pairs = static_cast<size_t>(limits.max_rows) * pairs_per_row(shape);
+  return {.logits = carver.take<float>(limits.max_rows * num_lists),
+          .weights = carver.take<float>(num_pairs),
+          .work = {.num_tiles = carver.take<int>(1),
+                   .tiles = carver.take<ExpertTile>(num_pairs / kMinTileRows + num_lists + kSpareTiles),
+                   .pairs = carver.take<int>(limits.max_rows * num_lists)},
+          .hidden = carver.take<__half>(num_pairs * hidden_stride(shape)),
+          .outputs = carver.take<__half>(num_pairs * shape.width)};
+}
+
+struct RouteParams {
+  const StepCounts* counts;
+  Scratch scratch;
+  uint32_t* counters;  // pairs of each expert, of the shared one, and then blocks that are done
+  int num_experts;
+  int num_used;
+  int pairs_per_row;
+  int list_capacity;
+  int tile_rows;
+};
+
+// One warp chooses a row's experts, and adds the row to their lists. The order within a list changes no result.
+template <int kLaneExperts>
+__device__ __forceinline__ void route_row(const RouteParams& p, int row, uint32_t* counters) {
+  const int lane = threadIdx.x % 32;
+  const float* logits = p.scratch.logits + row * (p.num_experts + 1);
+  uint32_t keys[kLaneExperts];
+#pragma unroll
+  for (int i = 0; i < kLaneExperts; ++i)
+    keys[i] = i * 32 + lane < p.num_experts ? ordered_bits(logits[i * 32 + lane]) : 0;
+
+  int expert = p.num_experts;
+  float logit = lane == p.num_used && lane < p.pairs_per_row ? logits[p.num_experts] : -INFINITY;
+  for (int choice = 0; choice < p.num_used; ++choice) {
+    uint32_t best = 0;
+#pragma unroll
+    for (const uint32_t key : keys) best = max(best, key);
+    best = warp_max(best);
+    uint32_t winner = kMaxExperts;
+#pragma unroll
+    for (int i = kLaneExperts - 1; i >= 0; --i) winner = keys[i] == best ? i * 32 + lane : winner;
+    winner = warp_min(winner);
+#pragma unroll
+    for (int i = 0; i < kLaneExperts; ++i) keys[i] = winner == i * 32 + lane ? 0 : keys[i];
+    if (lane == choice) {
+      expert = winner;
+      logit = from_ordered_bits(best);
+    }
+  }
+  const float highest = __shfl_sync(kAllLanes, logit, 0);
+  const float share = lane < p.num_used ? expf(logit - highest) : 0;
+  const float total = lanes_sum(share);
+  if (lane >= p.pairs_per_row) return;
+  const int pair = row * p.pairs_per_row + lane;
+  p.scratch.weights[pair] = lane < p.num_used ? share / total : sigmoid(logit);
+  p.scratch.work.pairs[expert * p.list_capacity + atomicAdd(counters + expert, 1)] = pair;
+}
+
+// The block that finishes last cuts the lists into tiles. A lone block counts in shared memory, which is quicker.
+template <int kLaneExperts>
+__global__ void __launch_bounds__(kRouterThreads) route_kernel(const RouteParams p, uint64_t* stamp) {
+  __shared__ uint32_t own_counters[kMaxExperts + 1];
+  __shared__ int num_tiles;
+  __shared__ bool is_last;
+  let_next_kernel_start();
+  const bool is_alone = gridDim.x == 1;
+  const int num_rows = p.counts->num_rows;
+  for (int i = threadIdx.x; i <= p.num_experts; i += kRouterThreads) own_counters[i] = 0;
+  if (threadIdx.x == 0) num_tiles = 0;
+  __syncthreads();
+  wait_for_inputs(stamp);
+
+  const int row = blockIdx.x * kRouterWarps + threadIdx.x / 32;
+  if (row < num_rows) route_row<kLaneExperts>(p, row, is_alone ? own_counters : p.counters);
+  __syncthreads();
+  if (!is_alone) {
+    if (threadIdx.x == 0) is_last = count_arrival(p.counters + p.num_experts + 1, gridDim.x - 1) == gridDim.x - 1;
+    __syncthreads();
+    if (!is_last) return;
+  }
+
+  // Downwards, so that the shared expert's tiles, which are full, tend to come first.
+  for (int expert = p.num_experts - threadIdx.x; expert >= 0; expert -= kRouterThreads) {
+    const int num_pairs = is_alone ? own_counters[expert] : atomicExch(p.counters + expert, 0);
+    if (num_pairs == 0) continue;
+    const bool is_shared = expert == p.num_experts;
+    ExpertTile* tile = p.scratch.work.tiles + atomicAdd(&num_tiles, ceil_div(num_pairs, p.tile_rows));
+    for (int first = 0; first < num_pairs; first += p.tile_rows) {
+      *tile++ = {is_shared ? 0 : expert, is_shared ? 1 : 0, expert * p.list_capacity + first,
+                 min(p.tile_rows, num_pairs - first)};
+    }
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) *p.scratch.work.num_tiles = num_tiles;
+}
+
+}  // namespace
+
+size_t num_router_counters(const StepLimits& limits) { return limits.experts ? limits.experts->num_experts + 2 : 0; }
+
+size_t experts_scratch_bytes(const StepLimits& limits) {
+  if (!limits.experts) return 0;
+  if (limits.experts->num_experts > kMaxExperts || limits.experts->num_used > kMaxUsed) {
+    throw BackendError("CUDA routes up to " + std::to_string(kMaxUsed) + " of up to " + std::to_string(kMaxExperts) +
+                       " experts; use -ngl 0");
+  }
+  Carver carver;
+  carve(limits, carver);
+  return carver.used_bytes();
+}
+
+void launch_experts(StepContext& step, const ExpertsOp& op) {
+  const ExpertsShape& shape = op.shape;
+  Carver carver(step.scratch);
+  const Scratch scratch = carve(step.limits, carver);
+  const int num_rows = step.sizes.num_rows;
+  const int tile_rows = expert_tile_rows(num_rows, shape);
+  const auto* input = static_cast<const __half*>(op.stream.normed.data);
+
+  launch_product(step, *op.router, nullptr, input, num_rows,
+                 {scratch.logits, shape.num_experts + 1, Epilogue::kStoreFloat});
+  step.queue->launch("route", shape.num_experts <= 256 ? route_kernel<8> : route_kernel<16>,
+                     {static_cast<unsigned>(ceil_div(num_rows, kRouterWarps)), kRouterThreads},
+                     RouteParams{step.plan.counts, scratch, step.router_counters, shape.num_experts, shape.num_used,
+                                 pairs_per_row(shape), step.limits.max_rows, tile_rows});
+  launch_expert_product(
+      step,
+      {op.gate_up, op.shared_gate_up, input, shape.width, pairs_per_row(shape), scratch.hidden, hidden_stride(shape)},
+      scratch.work, tile_rows);
+  launch_expert_product(
+      step, {op.down, op.shared_down, scratch.hidden, hidden_stride(shape), 1, scratch.outputs, shape.width},
+      scratch.work, tile_rows);
+  launch_norm(step, op.stream, shape.width, {scratch.outputs, scratch.weights, pairs_per_row(shape)});
+}
+
+}  // namespace outrider::kernels::cuda

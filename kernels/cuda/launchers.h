@@ -1,0 +1,86 @@
+// The host side of each op. An op's scratch is dead once it ends, so all ops share the same bytes; each has a function
+// that says how many it needs.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/product_params.h"
+#include "kernels/cuda/queue.h"
+#include "kernels/cuda/step_plan.h"
+
+namespace outrider::kernels::cuda {
+
+// What every launcher is given.
+struct StepContext {
+  Queue* queue = nullptr;
+  StepLimits limits;
+  StepPlan plan{};  // on the device
+  // What launches are sized for. In a step that may be replayed these are upper bounds, and the plan has the truth.
+  StepCounts sizes{};
+  TokenId* last_sampled = nullptr;  // [max_runs]
+  std::byte* scratch = nullptr;
+  // These are not scratch: each is zero between kernels, or is used while another op's scratch is live.
+  float4* partial_sums = nullptr;
+  uint32_t* product_arrivals = nullptr;
+  uint32_t* router_counters = nullptr;
+};
+
+// step_copy.cu: brings a plan from page-locked memory without leaving the compute queue for a copy engine.
+void launch_copy(Queue& queue, void* destination, const void* source, size_t num_bytes);
+
+// product.cpp
+struct ProductOutput {
+  void* data;
+  int stride;
+  Epilogue epilogue;  // a gated matrix chooses its own
+};
+
+size_t product_partial_vectors(int max_rows, int num_multiprocessors);
+void launch_product(StepContext& step, const Matrix& matrix, const float* bias, const void* input, int num_rows,
+                    const ProductOutput& output);
+
+struct ExpertProduct {
+  const Matrix* routed;
+  const Matrix* shared;  // or null
+  const __half* input;
+  int input_stride;
+  int pairs_per_input_row;
+  __half* output;  // a row for each pair
+  int output_stride;
+};
+
+int expert_tile_rows(int num_rows, const ExpertsShape& shape);
+void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows);
+
+// stream.cu
+struct ExpertSum {
+  const __half* outputs = nullptr;  // [rows][pairs_per_row][width]
+  const float* weights = nullptr;   // [rows][pairs_per_row]
+  int pairs_per_row = 0;
+};
+
+void launch_embed(StepContext& step, const Matrix& table, float* residual);
+// residual += the weighted expert outputs, if any; then the norm.
+void launch_norm(StepContext& step, const Stream& stream, int width, const ExpertSum& experts = {});
+size_t gather_scratch_bytes(const StepLimits& limits);
+// Copies the rows that need logits to the scratch, and returns them.
+const void* launch_gather_outputs(StepContext& step, Activations input, int width);
+
+// attention.cu
+size_t attention_page_bytes(const AttentionShape& shape);
+size_t attention_scratch_bytes(const StepLimits& limits);
+void launch_attention(StepContext& step, const AttentionOp& op);
+
+// delta_decode.cu and delta_prefill.cu
+size_t delta_slot_bytes(const DeltaNetShape& shape);
+size_t delta_scratch_bytes(const StepLimits& limits);
+void launch_delta_decode(StepContext& step, const DeltaNetOp& op);
+void launch_delta_prefill(StepContext& step, const DeltaNetOp& op);
+
+// experts.cu
+size_t num_router_counters(const StepLimits& limits);
+size_t experts_scratch_bytes(const StepLimits& limits);
+void launch_experts(StepContext& step, const ExpertsOp& op);
+
+}  // namespace outrider::kernels::cuda

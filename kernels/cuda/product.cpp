@@ -1,0 +1,172 @@
+// Chooses a product's tile height and its division among blocks.
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "kernels/cuda/launchers.h"
+
+namespace outrider::kernels::cuda {
+namespace {
+
+struct TileKernel {
+  int num_rows;
+  ProductKernel (*kernel)();
+};
+
+constexpr std::array<TileKernel, 8> kTileKernels{{{8, product_kernel_for<8>},
+                                                  {16, product_kernel_for<16>},
+                                                  {32, product_kernel_for<32>},
+                                                  {64, product_kernel_for<64>},
+                                                  {96, product_kernel_for<96>},
+                                                  {128, product_kernel_for<128>},
+                                                  {192, product_kernel_for<192>},
+                                                  {256, product_kernel_for<256>}}};
+
+// Of the 228 KiB of an H100's multiprocessor. Two light blocks leave a little for the small kernels between them.
+constexpr int kLightSharedBytes = 108 * 1024;
+constexpr int kHeavySharedBytes = 227 * 1024;
+// The input rows that tiles running together may keep in the L2 cache.
+constexpr int kCachedInputBytes = 22 << 20;
+
+const TileKernel& kernel_for_at_least(int num_rows) {
+  return *std::find_if(kTileKernels.begin(), kTileKernels.end() - 1,
+                       [&](const TileKernel& tile) { return tile.num_rows >= num_rows; });
+}
+
+// The height that wastes least on padding, counting a tile's fixed cost as some rows' worth.
+int dense_tile_rows(int num_rows) {
+  constexpr int kFixedCostRows = 32;
+  const auto cost = [&](const TileKernel& tile) {
+    return ceil_div(num_rows, tile.num_rows) * (std::max(tile.num_rows, 64) + kFixedCostRows);
+  };
+  return std::ranges::min(kTileKernels, {}, cost).num_rows;
+}
+
+CUtensorMap make_input_map(const void* input, int num_inputs, int num_rows, int tile_rows) {
+  static const auto encode = OUTRIDER_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
+  const std::array<cuuint64_t, 2> dims{static_cast<cuuint64_t>(num_inputs), static_cast<cuuint64_t>(num_rows)};
+  const cuuint64_t row_bytes = dims[0] * sizeof(__half);
+  const std::array<cuuint32_t, 2> box{64, static_cast<cuuint32_t>(tile_rows)};
+  const std::array<cuuint32_t, 2> element_strides{1, 1};
+  CUtensorMap map{};
+  check(encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, const_cast<void*>(input), dims.data(), &row_bytes, box.data(),
+               element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describing a product's input");
+  return map;
+}
+
+// Returns the number of blocks. Up to kInvariantRows rows, the result depends on the matrix and the card alone.
+int share_last_round(ProductParams& params, int tile_rows, int num_multiprocessors) {
+  const int num_tiles = params.num_bands * params.num_row_tiles;
+  const int num_spans = params.segments[0].weights.num_spans;
+  const int num_left_over = num_tiles % num_multiprocessors;
+  // Joining costs a trip through the L2 cache for each part, which grows with the tile.
+  static const int light_parts = tuning("T_PARTS", 8);
+  static const int min_saved = tuning("T_SAVED", 3);
+  const int max_parts = tile_rows <= 32 ? light_parts : 4;
+  const int share = std::max(ceil_div(num_left_over * num_spans, num_multiprocessors), ceil_div(num_spans, max_parts));
+  if (num_left_over == 0 || num_spans - share < min_saved) return std::min(num_tiles, num_multiprocessors);
+  params.num_shared_tiles = num_left_over;
+  params.spans_per_share = share;
+  return num_tiles > num_left_over ? num_multiprocessors : ceil_div(num_left_over * num_spans, share);
+}
+
+std::string describe(const MatrixSpec& spec, int tile_rows) {
+  std::string name = spec.num_experts > 1 ? "experts " : "product ";
+  name += std::to_string(spec.num_inputs) + " x " + std::to_string(spec.num_outputs()) + (spec.gated ? " gated " : " ");
+  return name.append(dtype_info(spec.parts[0].type).name) + ", tile " + std::to_string(tile_rows);
+}
+
+void launch(Queue& queue, const MatrixSpec& spec, ProductParams& params, int tile_rows, int num_blocks) {
+  const ProductGeometry geometry{tile_rows};
+  for (const ProductSegment& segment : params.segments) {
+    if (segment.weights.num_bands == 0) continue;
+    params.slot_bytes = std::max(params.slot_bytes, block_bytes(segment.weights.format));
+  }
+  static const int light_rows = tuning("T_LIGHT_ROWS", 32);
+  static const int light_bytes = tuning("T_LIGHT_BYTES", kLightSharedBytes);
+  const int budget_bytes = tile_rows <= light_rows ? light_bytes : kHeavySharedBytes;
+  params.num_slots = std::min(kMaxWeightSlots, (budget_bytes - geometry.weights_offset()) / params.slot_bytes);
+  // Taking the whole budget keeps a third block off the multiprocessor, and so spreads each product evenly.
+  queue.launch(queue.is_profiling() ? describe(spec, tile_rows) : "product", kernel_for_at_least(tile_rows).kernel(),
+               {static_cast<unsigned>(num_blocks), geometry.num_threads(), budget_bytes}, params);
+}
+
+// A gated pair of two types takes two passes: the gate is stored, and then the up is applied to it.
+int num_passes(const Matrix* matrix) {
+  if (matrix == nullptr) return 0;
+  return matrix->spec().gated && !packed(*matrix).is_interleaved() ? 2 : 1;
+}
+
+// Of a matrix that has a single part or is gated.
+ProductSegment pass_segment(const Matrix& matrix, int pass) {
+  const Epilogue epilogue = packed(matrix).is_interleaved() ? Epilogue::kGatePairs
+                            : pass == 1                     ? Epilogue::kGateStored
+                                                            : Epilogue::kStoreHalf;
+  return {packed(matrix).segments()[pass].packed, epilogue, 0, matrix.spec().num_inputs};
+}
+
+}  // namespace
+
+size_t product_partial_vectors(int max_rows, int num_multiprocessors) {
+  return size_t{2} * num_multiprocessors * kBandRows * kernel_for_at_least(max_rows).num_rows / 4;
+}
+
+void launch_product(StepContext& step, const Matrix& matrix, const float* bias, const void* input, int num_rows,
+                    const ProductOutput& output) {
+  const MatrixSpec& spec = matrix.spec();
+  const int tile_rows = dense_tile_rows(num_rows);
+  for (int pass = 0; pass < num_passes(&matrix); ++pass) {
+    ProductParams params{.input_map = make_input_map(input, spec.num_inputs, num_rows, tile_rows)};
+    if (spec.gated) {
+      params.segments[0] = pass_segment(matrix, pass);
+    } else {
+      int first_output = 0;
+      ProductSegment* next = params.segments;
+      for (const PackedMatrix::Segment& segment : packed(matrix).segments()) {
+        *next++ = {segment.packed, output.epilogue, first_output, spec.num_inputs};
+        first_output += segment.packed.num_rows;
+      }
+    }
+    for (const ProductSegment& segment : params.segments) params.num_bands += segment.weights.num_bands;
+    params.output = output.data;
+    params.output_stride = output.stride;
+    params.bias = bias;
+    params.num_rows = num_rows;
+    params.num_row_tiles = ceil_div(num_rows, tile_rows);
+    params.row_tiles_together = std::max(1, kCachedInputBytes / (tile_rows * spec.num_inputs * 2));
+    params.partial_sums = step.partial_sums;
+    params.arrivals = step.product_arrivals;
+    static const int prefetch = tuning("T_PREFETCH", 0);
+    params.prefetch_blocks = tile_rows <= 64 ? prefetch : 0;
+    const int num_blocks = share_last_round(params, tile_rows, step.queue->num_multiprocessors());
+    launch(*step.queue, spec, params, tile_rows, num_blocks);
+  }
+}
+
+// Room for half as many pairs again as an expert gets on average, so that most experts' weights are read once.
+int expert_tile_rows(int num_rows, const ExpertsShape& shape) {
+  const int mean_pairs = ceil_div(num_rows * shape.num_used, shape.num_experts);
+  return kernel_for_at_least(std::min(num_rows, mean_pairs + mean_pairs / 2 + (mean_pairs < 32 ? 6 : 0))).num_rows;
+}
+
+void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows) {
+  const std::array<const Matrix*, 2> matrices{product.routed, product.shared};
+  for (int pass = 0; pass < std::max(num_passes(product.routed), num_passes(product.shared)); ++pass) {
+    ProductParams params{};
+    for (size_t i = 0; i < matrices.size(); ++i) {
+      if (pass < num_passes(matrices[i])) params.segments[i] = pass_segment(*matrices[i], pass);
+      params.num_bands = std::max(params.num_bands, params.segments[i].weights.num_bands);
+    }
+    params.output = product.output;
+    params.output_stride = product.output_stride;
+    params.experts = work;
+    params.input = product.input;
+    params.input_stride = product.input_stride;
+    params.pairs_per_input_row = product.pairs_per_input_row;
+    launch(*step.queue, product.routed->spec(), params, tile_rows, step.queue->num_multiprocessors());
+  }
+}
+
+}  // namespace outrider::kernels::cuda

@@ -1,0 +1,104 @@
+// What the host tells the product kernel (device/product.cuh).
+#pragma once
+
+#include <cuda.h>
+#include <cuda_fp16.h>
+
+#include "kernels/cuda/packed_matrix.h"
+
+namespace outrider::kernels::cuda {
+
+// What becomes of a result.
+enum class Epilogue : int32_t {
+  kStoreHalf,
+  kStoreFloat,
+  kAddFloat,
+  kGatePairs,   // rows alternate between gate and up; stores SiLU(gate) * up as FP16
+  kGateStored,  // the output holds the gate already, and the result is the up
+};
+
+struct ProductSegment {
+  PackedSegment weights;  // no bands: nothing to do
+  Epilogue epilogue = Epilogue::kStoreHalf;
+  int first_output = 0;
+  int num_inputs = 0;
+};
+
+// Up to one tile's height of the (row, choice) pairs that chose one expert.
+struct alignas(16) ExpertTile {
+  int expert = 0;   // within its segment
+  int segment = 0;  // 0 for a routed expert, 1 for the shared one
+  int first_pair = 0;
+  int num_pairs = 0;
+};
+
+// Made on the device by the router.
+struct ExpertWork {
+  int* num_tiles = nullptr;
+  ExpertTile* tiles = nullptr;
+  int* pairs = nullptr;  // row * pairs of a row + choice; also the row of the experts' own buffers
+};
+
+// A tile is one band of the weights times up to kRows rows of input. Blocks take tiles in turn. So that none idles in
+// the last round, the first `num_shared_tiles` are laid end to end and dealt out in equal numbers of spans; whichever
+// block finishes a shared tile last adds up its parts, always in the same order.
+struct ProductParams {
+  CUtensorMap input_map;  // dense only; boxes of one panel
+  ProductSegment segments[kMaxMatrixParts];
+  int num_bands;  // dense: of all segments together; experts: of the larger segment
+  void* output;
+  int output_stride;
+  const float* bias;
+  int slot_bytes;  // the ring of weight blocks in shared memory
+  int num_slots;
+
+  // Dense.
+  int num_rows;
+  int num_row_tiles;
+  int row_tiles_together;  // tiles run through this many row tiles before the next band, for the L2 cache's sake
+  int num_shared_tiles;
+  int spans_per_share;
+  int prefetch_blocks;
+  float4* partial_sums;  // [2 * blocks][kBandStrips][kRows / 8][32]
+  uint32_t* arrivals;    // [blocks][kBandStrips]; zero between launches
+
+  // Experts.
+  ExpertWork experts;  // null for a dense product
+  const __half* input;
+  int input_stride;
+  int pairs_per_input_row;
+};
+
+inline constexpr int kMaxWeightSlots = 12;
+
+// How the kernel for tiles of `num_rows` rows is built.
+struct ProductGeometry {
+  int num_rows;
+
+  // Light kernels leave room on a multiprocessor for the next product to start fetching its weights.
+  [[nodiscard]] __host__ __device__ constexpr bool is_light() const { return num_rows <= 32; }
+  [[nodiscard]] __host__ __device__ constexpr int num_threads() const { return is_light() ? 320 : 384; }
+  // The ring of inputs in shared memory.
+  [[nodiscard]] __host__ __device__ constexpr int stage_panels() const {
+    return num_rows <= 16 ? 4 : num_rows <= 64 ? 2 : 1;
+  }
+  [[nodiscard]] __host__ __device__ constexpr int num_stages() const {
+    return num_rows == 16 || num_rows == 32 ? 3 : num_rows == 96 || num_rows == 128 ? 6 : 4;
+  }
+  [[nodiscard]] __host__ __device__ constexpr int panel_bytes() const { return num_rows * 128; }
+  [[nodiscard]] __host__ __device__ constexpr int stage_bytes() const { return stage_panels() * panel_bytes(); }
+  // Shared memory holds the input ring, then barriers and row numbers, then the weight ring.
+  [[nodiscard]] __host__ __device__ constexpr int barriers_offset() const { return num_stages() * stage_bytes(); }
+  [[nodiscard]] __host__ __device__ constexpr int row_numbers_offset() const { return barriers_offset() + 384; }
+  [[nodiscard]] __host__ __device__ constexpr int weights_offset() const {
+    return row_numbers_offset() + (num_rows + 31) / 32 * 128;
+  }
+};
+
+using ProductKernel = void (*)(ProductParams, uint64_t*);
+
+// Each height is compiled by itself, from product_kernel.cu.in.
+template <int kRows>
+ProductKernel product_kernel_for();
+
+}  // namespace outrider::kernels::cuda

@@ -1,0 +1,126 @@
+#include "kernels/cuda/queue.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/cuda/device/instructions.cuh"
+
+namespace outrider::kernels::cuda {
+namespace {
+
+constexpr size_t kMaxStamps = 1 << 17;
+
+__global__ void stamp_kernel(int /*unused*/, uint64_t* stamp) { wait_for_inputs(stamp); }
+
+}  // namespace
+
+Queue::Queue(const cudaDeviceProp& properties)
+    : stream_(make_stream()),
+      num_multiprocessors_(properties.multiProcessorCount),
+      max_shared_bytes_(static_cast<int>(properties.sharedMemPerBlockOptin)) {
+  // Modules load lazily, so only a launch shows whether this build has code for the card.
+  launch({}, stamp_kernel, {1, 1}, 0);
+  synchronize();
+}
+
+void Queue::configure(const void* kernel) {
+  if (!configured_.insert(kernel).second) return;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             max_shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes)),
+        "raising a kernel's shared memory");
+  // Kernels share a multiprocessor only if they agree on how it divides its memory between L1 and shared.
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
+        "configuring a kernel");
+}
+
+void Queue::launch_untyped(std::string_view name, const void* kernel, const LaunchShape& shape, const void* params) {
+  configure(kernel);
+  uint64_t* stamp = nullptr;
+  if (is_profiling() && stamp_names_.size() < kMaxStamps) {
+    stamp = stamps_.get() + stamp_names_.size();
+    stamp_names_.emplace_back(name);
+  }
+  static const bool overlap = tuning("T_PDL", 1) != 0;
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = shape.blocks,
+                                  .blockDim = dim3(shape.num_threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                  .stream = stream(),
+                                  .attrs = &attribute,
+                                  .numAttrs = may_overlap_ && overlap ? 1U : 0U};
+  void* arguments[] = {const_cast<void*>(params), &stamp};
+  const cudaError_t status = cudaLaunchKernelExC(&config, kernel, arguments);
+  if (status != cudaSuccess) check(status, ("launching the kernel " + std::string(name)).c_str());
+  may_overlap_ = true;
+}
+
+void Queue::fence() {
+  if (is_profiling() && may_overlap_) launch({}, stamp_kernel, {1, 1}, 0);
+  may_overlap_ = false;
+}
+
+void Queue::synchronize() {
+  fence();
+  check(cudaStreamSynchronize(stream()), "running queued work");
+}
+
+OwnedGraph Queue::record(const std::function<void()>& ops) {
+  fence();
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "starting a graph");
+  cudaGraph_t captured = nullptr;
+  try {
+    ops();
+    fence();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
+    throw;
+  }
+  check(cudaStreamEndCapture(stream(), &captured), "ending a graph");
+  const Owner<cudaGraph_t, cudaGraphDestroy> owner(captured);
+  cudaGraphExec_t graph = nullptr;
+  check(cudaGraphInstantiate(&graph, captured), "instantiating a graph");
+  return OwnedGraph(graph);
+}
+
+void Queue::run(const OwnedGraph& graph) {
+  fence();
+  check(cudaGraphLaunch(graph.get(), stream()), "launching a graph");
+}
+
+std::vector<KernelTime> Queue::profile(const std::function<void()>& work) {
+  synchronize();
+  uint64_t* device_stamps = nullptr;
+  check(cudaMalloc(&device_stamps, kMaxStamps * sizeof(uint64_t)), "allocating the profiler's buffer");
+  stamps_.reset(device_stamps);
+  stamp_names_.clear();
+  try {
+    work();
+    synchronize();
+  } catch (...) {
+    stamps_.reset();
+    throw;
+  }
+  const auto owner = std::move(stamps_);
+  std::vector<uint64_t> stamps(stamp_names_.size());
+  check(cudaMemcpy(stamps.data(), device_stamps, stamps.size() * sizeof(uint64_t), cudaMemcpyDeviceToHost),
+        "reading the profile");
+
+  std::map<std::string, KernelTime> by_name;
+  for (size_t i = 0; i + 1 < stamps.size(); ++i) {
+    if (stamp_names_[i].empty()) continue;
+    KernelTime& time = by_name[stamp_names_[i]];
+    time.name = stamp_names_[i];
+    time.num_launches += 1;
+    time.seconds += static_cast<double>(static_cast<int64_t>(stamps[i + 1] - stamps[i])) * 1e-9;
+  }
+  std::vector<KernelTime> times;
+  for (auto& [name, time] : by_name) times.push_back(std::move(time));
+  std::ranges::sort(times, std::greater{}, &KernelTime::seconds);
+  return times;
+}
+
+}  // namespace outrider::kernels::cuda

@@ -1,0 +1,61 @@
+// The stream that all ops run on: launching, recording graphs, and timing kernels.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/runtime.h"
+
+namespace outrider::kernels::cuda {
+
+struct LaunchShape {
+  dim3 blocks;
+  int num_threads = 0;
+  int shared_bytes = 0;
+};
+
+class Queue {
+ public:
+  explicit Queue(const cudaDeviceProp& properties);
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+  [[nodiscard]] int num_multiprocessors() const { return num_multiprocessors_; }
+
+  // The kernel may start before the previous one ends; it must call wait_for_inputs with its second argument.
+  template <typename Params>
+  void launch(std::string_view name, void (*kernel)(Params, uint64_t*), const LaunchShape& shape,
+              const Params& params) {
+    launch_untyped(name, reinterpret_cast<const void*>(kernel), shape, &params);
+  }
+
+  // The next kernel starts only when everything before it has ended.
+  void fence();
+  void synchronize();
+
+  // Records what `ops` launches, without running it.
+  [[nodiscard]] OwnedGraph record(const std::function<void()>& ops);
+  void run(const OwnedGraph& graph);
+
+  // A kernel's time runs from when its inputs were ready until the next one's were, so the times add up to the whole
+  // even though launches overlap. Graphs recorded earlier are not timed.
+  [[nodiscard]] std::vector<KernelTime> profile(const std::function<void()>& work);
+  [[nodiscard]] bool is_profiling() const { return stamps_ != nullptr; }
+
+ private:
+  void launch_untyped(std::string_view name, const void* kernel, const LaunchShape& shape, const void* params);
+  void configure(const void* kernel);
+
+  OwnedStream stream_;
+  int num_multiprocessors_;
+  int max_shared_bytes_;
+  bool may_overlap_ = false;
+  std::unordered_set<const void*> configured_;
+  Owner<uint64_t*, cudaFree> stamps_;
+  std::vector<std::string> stamp_names_;  // empty for a stamp that only ends the previous kernel's time
+};
+
+}  // namespace outrider::kernels::cuda

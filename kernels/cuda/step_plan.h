@@ -1,0 +1,94 @@
+// A step's layout turned into work lists, once, for all layers' kernels to read from device memory. Since the counts
+// live there too, one recorded graph serves every step of a similar size.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/runtime.h"
+
+namespace outrider::kernels::cuda {
+
+// Runs of up to this many rows take the decode kernels, and longer ones the prefill kernels.
+inline constexpr int kMaxShortRunRows = kInvariantRows;
+inline constexpr int kDeltaChunkRows = 64;
+// Query rows (tokens times the heads that share a KV head) in one attention item.
+inline constexpr int kShortAttentionRows = 64;
+inline constexpr int kLongAttentionRows = 128;
+
+struct StepCounts {
+  int num_rows;
+  int num_outputs;
+  int num_short_runs;
+  int num_long_runs;
+  int num_short_items;
+  int num_long_items;
+  int num_split_rows;
+  int num_chunks;
+};
+
+struct alignas(16) RowPlan {
+  TokenId token;
+  int position;
+  int slot;
+  int page;
+};
+
+struct alignas(16) RunPlan {
+  int first_row;
+  int num_rows;
+  int first_position;
+  int slot;
+  int first_chunk;  // long runs only
+};
+
+// Some of a run's queries against some of its pages, for each KV head.
+struct alignas(16) AttentionItem {
+  int first_row;  // the run's
+  int first_position;
+  int first_query;  // query q is token q / group, head q % group of the KV head's group
+  int end_query;
+  int page_table;  // where the run's starts in StepPlan::pages
+  int first_page;  // indices into that table
+  int end_page;
+  int first_partial;  // short runs: token t's result goes to partial row first_partial + t * num_splits
+  int num_splits;
+};
+
+// A row of a short run, whose attention is merged from partial rows.
+struct alignas(16) SplitRow {
+  int row;
+  int first_partial;
+  int num_splits;
+};
+
+struct DeltaChunk {
+  int long_run;
+  int first_token;  // within the run
+};
+
+struct StepPlan {
+  StepCounts* counts;
+  int* output_rows;
+  RunPlan* short_runs;
+  RunPlan* long_runs;
+  SplitRow* split_rows;
+  DeltaChunk* chunks;
+  AttentionItem* long_items;
+  RowPlan* rows;
+  AttentionItem* short_items;
+  int32_t* pages;
+};
+
+// The most that a step within the limits can need.
+int max_short_rows(const StepLimits& limits);
+int max_partial_rows(const StepLimits& limits);
+int max_delta_chunks(const StepLimits& limits);
+
+StepPlan carve_step_plan(const StepLimits& limits, Carver& carver);
+
+// Fills a plan in host memory. Throws BackendError if the layout is past the limits.
+void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors, const StepPlan& plan);
+
+}  // namespace outrider::kernels::cuda
