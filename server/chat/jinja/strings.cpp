@@ -45,10 +45,12 @@ MeteredVector<Text> split_words(const Text& text, int64_t max_splits, bool from_
     (from_right ? end : begin) = from_right ? end - num_bytes : begin + num_bytes;
     return from_right ? text.part(end, end + num_bytes) : text.part(begin - num_bytes, begin);
   };
-  for (cut(num_run_bytes(rest(), true, from_right)); begin < end; cut(num_run_bytes(rest(), true, from_right))) {
-    words.push_back(cut(std::ssize(words) == max_splits ? end - begin : num_run_bytes(rest(), false, from_right)));
+  while (true) {
+    cut(num_run_bytes(rest(), /*of_space=*/true, from_right));
+    if (begin == end) return words;
+    const bool takes_rest = std::ssize(words) == max_splits;
+    words.push_back(cut(takes_rest ? end - begin : num_run_bytes(rest(), /*of_space=*/false, from_right)));
   }
-  return words;
 }
 
 void set_case(char32_t code, bool upper, bool starts_word, std::string& bytes) {
