@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "kernels/backend.h"
 #include "kernels/cpu/vector_kernels.h"
@@ -11,26 +12,54 @@
 namespace outrider::kernels::cpu {
 namespace {
 
-// How many FP16 or BF16 fields a block starts with. Words follow, and then perhaps one more such field.
-size_t num_leading_halves(DType type) {
-  if (type == DType::kQ4_K || type == DType::kQ5_K) return 2;
-  return type == DType::kF32 || type == DType::kQ6_K ? 0 : 1;
-}
-
-// Calls visit(offset, size) for each field of `num_bytes` of a row, with the size as a compile-time constant.
-template <typename Visit>
-void for_each_field(DType type, size_t num_bytes, const Visit& visit) {
-  constexpr std::integral_constant<size_t, 2> kHalf;
-  constexpr std::integral_constant<size_t, 4> kWord;
-  const size_t block_bytes = dtype_info(type).block_bytes;
-  const size_t leading_bytes = kHalf * num_leading_halves(type);
-  for (size_t block = 0; block < num_bytes; block += block_bytes) {
-    size_t at = block;
-    for (; at < block + leading_bytes; at += kHalf) visit(at, kHalf);
-    for (; at + kWord <= block + block_bytes; at += kWord) visit(at, kWord);
-    if (at < block + block_bytes) visit(at, kHalf);
+// Where a block's FP16 (or BF16) fields and its other 32-bit words lie in the file, listed in their packed order.
+class BlockFields {
+ public:
+  explicit BlockFields(DType type) : block_bytes_(dtype_info(type).block_bytes) {
+    if (type == DType::kQ6_K) {
+      halves_ = {208};
+      add_words(192, 208);
+      for (size_t half = 0; half < 2; ++half) {
+        add_word_pairs(64 * half, 128 + 32 * half);
+        add_words(64 * half + 32, 64 * half + 64);
+      }
+    } else if (type == DType::kQ5_K) {
+      halves_ = {0, 2};
+      add_words(4, 16);
+      add_word_pairs(48, 16);
+      add_words(80, block_bytes_);
+    } else {
+      if (type != DType::kF32) halves_.push_back(0);
+      if (type == DType::kQ4_K) halves_.push_back(2);
+      add_words(2 * halves_.size(), block_bytes_);
+    }
   }
-}
+
+  // Calls visit(offset in the file, packed offset, size) for each field of a row, the size being a constant.
+  template <typename Visit>
+  void for_each(size_t row_bytes, const Visit& visit) const {
+    constexpr std::integral_constant<size_t, 2> kHalf;
+    constexpr std::integral_constant<size_t, 4> kWord;
+    for (size_t block = 0; block < row_bytes; block += block_bytes_) {
+      size_t packed = block;
+      for (const size_t at : halves_) visit(block + at, std::exchange(packed, packed + kHalf), kHalf);
+      for (const size_t at : words_) visit(block + at, std::exchange(packed, packed + kWord), kWord);
+    }
+  }
+
+ private:
+  void add_words(size_t first, size_t end) {
+    for (size_t at = first; at < end; at += 4) words_.push_back(at);
+  }
+  // A group's low nibbles, alternating with the words that hold their high bits.
+  void add_word_pairs(size_t low, size_t high) {
+    for (size_t at = 0; at < kGroupValues; at += 4) words_.insert(words_.end(), {low + at, high + at});
+  }
+
+  size_t block_bytes_;
+  std::vector<size_t> halves_;
+  std::vector<size_t> words_;
+};
 
 }  // namespace
 
@@ -64,6 +93,7 @@ void PackedMatrix::pack(std::span<const HostRows> rows, ThreadPool& pool) {
     const size_t row_bytes = dtype_bytes(shape.type, spec().num_inputs);
     const size_t num_lanes = num_lanes_;
     const int num_panels = (shape.num_outputs + num_lanes_ - 1) / num_lanes_;
+    const BlockFields fields(shape.type);
     pool.for_each(spec().num_experts * num_panels, [&](int task) {
       const int expert = task / num_panels;
       const int first_row = task % num_panels * num_lanes_;
@@ -71,9 +101,9 @@ void PackedMatrix::pack(std::span<const HostRows> rows, ThreadPool& pool) {
       const std::byte* from = rows[part].data + expert * rows[part].expert_stride_bytes + first_row * row_bytes;
       std::byte* to = panel(expert, part, first_row);
       if (num_rows < num_lanes) std::memset(to, 0, row_bytes * num_lanes);
-      for_each_field(shape.type, row_bytes, [=](size_t at, auto size) {
+      fields.for_each(row_bytes, [=](size_t at, size_t packed, auto size) {
         for (size_t lane = 0; lane < num_rows; ++lane)
-          std::memcpy(to + at * num_lanes + lane * size, from + lane * row_bytes + at, size);
+          std::memcpy(to + packed * num_lanes + lane * size, from + lane * row_bytes + at, size);
       });
     });
   }
@@ -84,6 +114,7 @@ void PackedMatrix::read_row(int row, std::span<float> values) const {
   size_t part = 0;
   for (; row >= spec().parts[part].num_outputs; ++part) row -= spec().parts[part].num_outputs;
   const DType type = spec().parts[part].type;
+  const BlockFields fields(type);
   const size_t lane = row % num_lanes_;
   constexpr size_t kChunkValues = 256;  // whole blocks of every type
   std::array<std::byte, kChunkValues * sizeof(float)> blocks{};
@@ -91,8 +122,9 @@ void PackedMatrix::read_row(int row, std::span<float> values) const {
   for (size_t first = 0; first < values.size(); first += kChunkValues) {
     const std::span<float> chunk = values.subspan(first, std::min(kChunkValues, values.size() - first));
     const size_t chunk_bytes = dtype_bytes(type, std::ssize(chunk));
-    for_each_field(type, chunk_bytes,
-                   [&](size_t at, auto size) { std::memcpy(&blocks[at], from + at * num_lanes_ + lane * size, size); });
+    fields.for_each(chunk_bytes, [&](size_t at, size_t packed, auto size) {
+      std::memcpy(&blocks[at], from + packed * num_lanes_ + lane * size, size);
+    });
     dequantize(type, blocks.data(), chunk);
     from += chunk_bytes * num_lanes_;
   }

@@ -38,6 +38,9 @@ inline void quantize(const float* values, int num_groups, InputGroup* groups) {
 inline Words word_at(const std::byte* words, int index) { return load<Words>(words + ptrdiff_t{index} * kVectorBytes); }
 inline Words input_word(const InputGroup& input, int index) { return splat_word(&input.codes[ptrdiff_t{4} * index]); }
 
+// Where word `index` of a run of eight words of nibbles lies, when the first run alternates with words of high bits.
+constexpr int paired_word(int run, int index) { return run == 0 ? 2 * index : 8 * (run + 1) + index; }
+
 // Bits `first` and up of each byte, as many as the mask has.
 inline Words byte_bits(Words words, int first, uint32_t mask) { return (words >> first) & (mask * 0x01010101U); }
 
@@ -86,25 +89,29 @@ struct Q4KOrQ5KGroup : AffineGroup<kHasFifthBit ? 4 : 8> {
     this->scale = load_f16(block) * factor(0);
     this->negated_minimum = -load_f16(block + sizeof(Halves)) * factor(1);
     for (int i = 0; i < kGroupWords; ++i) {
-      this->codes[i] = byte_bits(word_at(block, (kHasFifthBit ? 12 : 4) + group / 2 * 8 + i), group % 2 * 4, 15);
-      if (kHasFifthBit) this->codes[i] |= byte_bits(word_at(block, 4 + i), group, 1) << 4U;
+      this->codes[i] = byte_bits(word_at(block, 4 + (kHasFifthBit ? paired_word(group / 2, i) : group / 2 * 8 + i)),
+                                 group % 2 * 4, 15);
+      if (kHasFifthBit) this->codes[i] |= byte_bits(word_at(block, 4 + 2 * i + 1), group, 1) << 4U;
     }
   }
 };
 
-// weight = unit * factor * (code - 32), with a factor for each half of the group.
+// weight = unit * factor * (code - 32), with a factor for each half of the group. After its FP16 unit, a block has four
+// words of factors and then 24 words for each four groups.
 struct Q6KGroup {
-  Q6KGroup(const std::byte* block, int group) : unit(load_f16(block + ptrdiff_t{52} * kVectorBytes)) {
+  Q6KGroup(const std::byte* block, int group) : unit(load_f16(block)) {
+    const std::byte* words = block + sizeof(Halves);
+    const int first_code_word = 4 + group / 4 * 24;
     const int quarter = group % 4;
     for (int i = 0; i < kGroupWords; ++i) {
-      const Words low = word_at(block, group / 4 * 16 + quarter % 2 * 8 + i);
-      const Words high = word_at(block, 32 + group / 4 * 8 + i);
+      const Words low = word_at(words, first_code_word + paired_word(quarter % 2, i));
+      const Words high = word_at(words, first_code_word + 2 * i + 1);
       codes[i] = byte_bits(low, quarter / 2 * 4, 15) |
                  byte_bits(quarter < 2 ? high << (4 - 2 * quarter) : high, quarter == 3 ? 2 : 0, 48);
     }
     Words factors[2];
     for (int half = 0; half < 2; ++half) {
-      const Words on_top = word_at(block, 48 + group / 2) << (24 - 8 * (group % 2 * 2 + half));
+      const Words on_top = word_at(words, group / 2) << (24 - 8 * (group % 2 * 2 + half));
       factors[half] = as<Words>(as<Ints>(on_top) >> 24) & 0xFFFFU;
       twice[half] = as<Shorts>(factors[half] | (factors[half] << 16U));
     }
