@@ -13,6 +13,7 @@ struct Case {
   std::string name;  // "op/variant", with nothing that a shell would need quoted
   Size size;
   std::function<void(Trial&)> run;
+  bool host_only = false;  // a shape that no published model has, and that a GPU need not run
 };
 
 // Adds a case that calls check(trial, parameters).

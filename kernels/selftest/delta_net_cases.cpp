@@ -53,6 +53,8 @@ void add_delta_net_cases(std::vector<Case>& cases) {
   add("recurrent", Size::kSmall, kGrouped, {{{{0, 1}}}, {{{0, 1}}}, {{{1, 16}, {0, 2}}}, {{{0, 5}, {1, 1, true}}}});
   add("chunked", Size::kSmall, kGrouped, {{{{0, 17}}}, {{{0, 64}}}, {{{0, 65, true}}}});
   add("mixed", Size::kSmall, kGrouped, short_script());
+  add("head20-2-taps", Size::kSmall, {1, 3, 20, 2}, short_script());
+  cases.back().host_only = true;
   add("mixed-long", Size::kLarge, kGrouped, long_script());
   add("replayed", Size::kSmall, kUngrouped, replay_script(), Launch::kReplayed);
   add("32-sequences", Size::kLarge, kGrouped, crowd_script(32, 70));

@@ -60,18 +60,22 @@ int run(const Options& options, std::span<const Subject> subjects, std::ostream&
 
   ReferenceBackend reference(options.num_threads);
   ThreadPool pool(options.num_threads);
+  int num_passed = 0;
   int num_failed = 0;
   for (const Case& tested : cases) {
+    std::vector<const Subject*> takers;
+    for (const Subject& subject : subjects) {
+      if (!tested.host_only || !subject.backend->memory()) takers.push_back(&subject);
+    }
     log.flush();  // if a backend crashes, the last line shows where
-    Trial trial(case_seed(options.seed, tested.name), reference, subjects, pool);
+    Trial trial(case_seed(options.seed, tested.name), reference, takers, pool);
     tested.run(trial);
-    for (size_t i = 0; i < subjects.size(); ++i) {
-      print(trial.verdict(i), tested, subjects[i], options.seed, log);
-      if (!trial.verdict(i).failures.empty()) ++num_failed;
+    for (size_t i = 0; i < takers.size(); ++i) {
+      print(trial.verdict(i), tested, *takers[i], options.seed, log);
+      ++(trial.verdict(i).failures.empty() ? num_passed : num_failed);
     }
   }
-  log << cases.size() * subjects.size() - num_failed << " passed, " << num_failed << " failed, seed " << options.seed
-      << '\n';
+  log << num_passed << " passed, " << num_failed << " failed, seed " << options.seed << '\n';
   return num_failed;
 }
 

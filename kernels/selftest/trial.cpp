@@ -145,7 +145,7 @@ void Trial::for_each_subject(const std::function<void(Rig&, Verdict&)>& check) {
     random_ = at_start;
     const auto start = std::chrono::steady_clock::now();
     try {
-      Rig rig(*subjects_[i].backend);
+      Rig rig(*subjects_[i]->backend);
       check(rig, verdict);
       for (const std::string& name : rig.overrun_allocations()) verdict.failures.push_back("wrote past " + name);
     } catch (const std::exception& error) {

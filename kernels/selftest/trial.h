@@ -44,7 +44,7 @@ struct Verdict {
 
 class Trial {
  public:
-  Trial(uint64_t seed, Backend& reference, std::span<const Subject> subjects, ThreadPool& pool)
+  Trial(uint64_t seed, Backend& reference, std::span<const Subject* const> subjects, ThreadPool& pool)
       : random_(seed), reference_(reference), subjects_(subjects), pool_(pool), verdicts_(subjects.size()) {}
 
   [[nodiscard]] Random& random() { return random_; }
@@ -58,7 +58,7 @@ class Trial {
  private:
   Random random_;
   Backend& reference_;
-  std::span<const Subject> subjects_;
+  std::span<const Subject* const> subjects_;
   ThreadPool& pool_;
   std::vector<Verdict> verdicts_;
 };

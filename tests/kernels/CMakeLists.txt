@@ -1,0 +1,11 @@
+outrider_test(kernels_test
+  SOURCES dequantize_test.cpp host_test.cpp sampling_test.cpp selftest_test.cpp
+  LIBRARIES outrider_selftest)
+
+# The linker keeps one copy of a weak function, so one compiled for AVX-512 could end up running on any processor.
+if(TARGET outrider_cpu_avx512)
+  add_test(NAME vector_kernels_share_no_code
+    COMMAND ${CMAKE_NM} --defined-only --extern-only
+            $<TARGET_OBJECTS:outrider_cpu_avx2> $<TARGET_OBJECTS:outrider_cpu_avx512>)
+  set_tests_properties(vector_kernels_share_no_code PROPERTIES FAIL_REGULAR_EXPRESSION " [TW] ")
+endif()
