@@ -1,6 +1,7 @@
 // The one interface between the engine and a device.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -64,6 +65,7 @@ struct StepLimits {
   std::optional<AttentionShape> attention;
   std::optional<DeltaNetShape> delta_net;
   std::optional<ExpertsShape> experts;
+  std::optional<AttentionShape> draft_attention;
 };
 
 struct WorkspaceBytes {
@@ -128,6 +130,14 @@ class Backend {
   virtual void experts(const ExpertsOp& op) = 0;
   // logits[i][num_outputs] = head * input[output_rows[i]] + bias. `logits` has room for max_outputs rows.
   virtual void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) = 0;
+
+  // For drafters.
+  virtual void pair_with_previous(const PairOp& op) = 0;
+  // Keeps each run's last kInvariantRows rows.
+  virtual void remember(const HiddenRows& hidden) = 0;
+  virtual void draft(const DraftOp& op) = 0;
+  // Waits for queued ops. Element i is draft i + 1; those that no op has chosen are unspecified.
+  [[nodiscard]] virtual std::array<Draft, kMaxDrafts> read_drafts(int slot) = 0;
 
   // Ends a step, with one request for each output row (perhaps none). It may overwrite the logits.
   virtual void sample(float* logits, std::span<const SampleRequest> requests) = 0;

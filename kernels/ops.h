@@ -22,6 +22,9 @@ struct Stream {
   Activations normed;         // [rows][width]
   const float* norm_weight = nullptr;
   float epsilon = 0;
+  bool replaces = false;  // for project_into_stream: the residual's old values count as zero
+  Activations tap;        // or null; gets a copy of the new residual, in rows `tap_stride` values apart
+  int tap_stride = 0;
 };
 
 // The width of what Backend::project writes: the matrix's outputs, padded with unspecified values.
@@ -63,6 +66,12 @@ struct AttentionOp {
   float score_scale = 0;
   PoolView pages;      // Backend::kv_page_bytes each
   Activations output;  // [rows][output_width]
+
+  // If set, this is [rows][2 * num_kv_heads * head_size] and `input` is [rows][query_width]. With no `input` the op
+  // only writes the cache, which it may do with the drafter's shape in any step.
+  Activations keys_values;
+  int window = 0;               // a query at p sees no key at p - window or before; 0 for no limit
+  bool sees_whole_run = false;  // a row also sees the later rows of its run; only in a drafter's pass
 };
 
 struct DeltaNetShape {
@@ -70,6 +79,7 @@ struct DeltaNetShape {
   int num_value_heads = 0;  // value head j reads query and key head j % num_key_heads
   int head_size = 0;
   int conv_taps = 0;
+  int max_drafts = 0;  // rows that a state has room to log
 
   [[nodiscard]] constexpr int conv_channels() const { return (2 * num_key_heads + num_value_heads) * head_size; }
   [[nodiscard]] constexpr int output_width() const { return num_value_heads * head_size; }
@@ -109,6 +119,51 @@ struct ExpertsOp {
   const Matrix* shared_gate_up = nullptr;
   const Matrix* shared_down = nullptr;
   Stream stream;
+};
+
+// A slot remembers its newest hidden rows by position: that of position p is row p % kInvariantRows of its item.
+struct HiddenRows {
+  Activations rows;  // [rows][width], of this step
+  int width = 0;
+  PoolView memory;  // [kInvariantRows][width] activations each
+};
+
+// output = [embedded ; N(the hidden row of the position before; norm_weight)]. That row is the one above within a run,
+// the remembered one for a run's first, and zero before position 0.
+struct PairOp {
+  Activations embedded;  // [rows][width]
+  HiddenRows hidden;
+  const float* norm_weight = nullptr;
+  float epsilon = 0;
+  Activations output;  // [rows][2 * width]
+};
+
+// Chooses `num_drafts` drafts for every run, one after the other. With h the run's row first_row + i of `hidden`, and e
+// the row of `markov_in` for the token before (for i = 0, that of the run's first row), draft first_index + i is
+// sampled from head * h + markov_out * e, by steps 2 and 3 of SampleSettings with the draw of that draft. Its noise is
+// that of the target's token id, so it is the very noise that verification will draw, and the two tend to agree.
+struct DraftOp {
+  const Matrix* head = nullptr;  // no more outputs than the vocabulary has
+  Activations hidden;            // [rows][width]; every run has first_row + num_drafts rows or more
+  int first_row = 0;
+  int first_index = 1;
+  int num_drafts = 1;
+  const Matrix* markov_in = nullptr;  // a row of `rank` values for each of the target's tokens; or null, with no e
+  const Matrix* markov_out = nullptr;
+  // confidence = sigmoid(weight * [h ; e] + bias). Without a weight, it is the draft's share of the softmax (at
+  // temperature 1) over the best kConfidenceTokens logits, at most 1.
+  const float* confidence_weight = nullptr;
+  const float* confidence_bias = nullptr;  // [1], or null
+  const TokenId* token_ids = nullptr;      // the target's id for each of the head's outputs; null if they are the same
+  // Left holding [runs][num_drafts][head's outputs]. It has room for max_outputs rows, and those are enough.
+  float* logits = nullptr;
+};
+
+inline constexpr int kConfidenceTokens = 10;
+
+struct Draft {
+  TokenId token = 0;
+  float confidence = 0;
 };
 
 }  // namespace outrider::kernels

@@ -42,6 +42,12 @@ struct SampleSettings {
   // The slot's last sampled token, which the host has not seen yet, adds one to its count.
   bool count_last_sampled = false;
   int32_t num_top_logprobs = -1;  // up to kMaxTopLogprobs; 0 gives only the chosen token's, and -1 none
+  // Verification: the row's input is the sequence's draft with this number, and the request before this one is for the
+  // row before it. The request stands if that one stands and chose this row's input; with 0 it always stands. Of a
+  // slot's requests, the last that stands gives kLastSampled.
+  int32_t draft_index = 0;
+  // This many of the slot's drafts on the device, ending with number draft_index, add one each to their counts.
+  int32_t num_counted_drafts = 0;
 };
 
 struct SampleRequest {
@@ -58,6 +64,7 @@ struct TokenLogprob {
 struct SampleResult {
   TokenLogprob chosen;
   std::vector<TokenLogprob> top;  // best first
+  bool stands = true;             // false after a rejected draft, and then the rest means nothing
 };
 
 // SplitMix64's output function.
