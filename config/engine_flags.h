@@ -15,7 +15,7 @@ namespace outrider::config {
 
 inline constexpr int kUsageError = 2;  // the exit status for a bad command line
 
-// -m -hf -ngl -c -np -t -b -ub -fa and their long forms. `settings` must outlive the parse.
+// -m -hf -ngl -c -np -t -b -ub -fa, their long forms, and drafting's flags. `settings` must outlive the parse.
 void add_engine_flags(CLI::App& app, EngineSettings& settings);
 
 // Parses the arguments that follow a subcommand's name. Returns the exit status if the program should stop here, having

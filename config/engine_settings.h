@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "config/draft_settings.h"
+
 namespace outrider::config {
 
 struct EngineSettings {
@@ -16,6 +18,7 @@ struct EngineSettings {
   int num_threads = 0;                // -t; 0 is one for each physical core
   int batch_tokens = 0;               // -b and -ub: a step holds no more rows than either; 0 lets the engine choose
   int micro_batch_tokens = 0;
+  DraftSettings draft;
 };
 
 }  // namespace outrider::config

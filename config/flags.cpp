@@ -7,6 +7,7 @@
 #include <iostream>
 #include <limits>
 #include <string_view>
+#include <utility>
 
 #include "config/engine_flags.h"
 #include "config/server_flags.h"
@@ -15,7 +16,8 @@ namespace outrider::config {
 namespace {
 
 // CLI11 reads "-ngl" as "-n gl", so these are declared with two dashes and translated on the way in and out.
-constexpr std::array<std::string_view, 6> kSingleDashFlags = {"hf", "hfr", "ngl", "np", "ub", "fa"};
+constexpr std::array<std::string_view, 10> kSingleDashFlags = {"hf", "hfr", "ngl", "np",   "ub",
+                                                               "fa", "md",  "hfd", "hfrd", "ngld"};
 constexpr int kMaxCount = std::numeric_limits<int>::max();
 constexpr int kMaxThreads = 4096;
 
@@ -81,11 +83,11 @@ void add_count(CLI::App& app, const std::string& names, int& count, int lowest, 
             });
 }
 
-std::optional<int> parse_gpu_layers(const std::string& text) {
+std::optional<int> parse_gpu_layers(const std::string& flag, const std::string& text) {
   const std::string word = CLI::detail::to_lower(text);
   if (word == "auto" || word == "-1") return std::nullopt;
   if (word == "all" || word == "-2") return kMaxCount;
-  return parse_count("-ngl, besides auto and all,", text, 0, kMaxCount);
+  return parse_count(flag + ", besides auto and all,", text, 0, kMaxCount);
 }
 
 void check_flash_attention(const std::string& text) {
@@ -108,6 +110,79 @@ void add_list(CLI::App& app, const std::string& names, const std::string& value_
   add_value(app, names, value_name, help, store)->join(',');
 }
 
+template <typename Value>
+Value parse_choice(const std::string& flag, const std::string& text,
+                   std::initializer_list<std::pair<std::string_view, Value>> choices) {
+  const std::string word = CLI::detail::to_lower(CLI::detail::trim_copy(text));
+  std::string names;
+  for (const auto& [name, value] : choices) {
+    if (name == word) return value;
+    names.append(names.empty() ? "" : ", ").append(name);
+  }
+  throw CLI::ValidationError(flag + " takes one of " + names + ", not \"" + text + "\"");
+}
+
+std::vector<DraftType> parse_draft_types(const std::string& text) {
+  using enum DraftType;
+  std::vector<DraftType> types;
+  for (const std::string& item : CLI::detail::split(text, ',')) {
+    types.push_back(parse_choice<DraftType>("--spec-type", item,
+                                            {{"none", kNone},
+                                             {"draft-mtp", kMtp},
+                                             {"draft-dspark", kDspark},
+                                             {"draft-dflash", kDflash},
+                                             {"ngram-simple", kNgram},
+                                             {"ngram-map-k", kNgram},
+                                             {"ngram-map-k4v", kNgram},
+                                             {"ngram-mod", kNgram},
+                                             {"ngram-cache", kNgram}}));
+  }
+  if (std::ranges::count(types, kNone) > 0) return {kNone};
+  return types;
+}
+
+float parse_probability(const std::string& flag, const std::string& text) {
+  float value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && end == text.data() + text.size() && value >= 0 && value <= 1) return value;
+  throw CLI::ValidationError(flag + " takes a number from 0 to 1, not \"" + text + "\"");
+}
+
+void add_draft_flags(CLI::App& app, DraftSettings& settings) {
+  add_value(app, "--md,--model-draft,--spec-draft-model", "PATH", "An MTP, DSpark or DFlash drafter's GGUF file",
+            [&settings](const std::string& text) { settings.model_path = text; });
+  add_value(app, "--hfd,--hfrd,--hf-repo-draft,--spec-draft-hf", "OWNER/REPO[:QUANT]",
+            "Download the drafter from Hugging Face",
+            [&settings](const std::string& text) { settings.hub_model = text; });
+  add_value(app, "--ngld,--gpu-layers-draft,--n-gpu-layers-draft,--spec-draft-ngl", "N",
+            "Accepted and without effect: the drafter goes where the model is",
+            [&settings](const std::string& text) { settings.num_gpu_layers = parse_gpu_layers("-ngld", text); });
+  add_value(app, "--spec-type", "TYPES",
+            "none, draft-mtp, draft-dspark, draft-dflash or ngram-simple (default: the draft file's, or the model's "
+            "MTP head)",
+            [&settings](const std::string& text) { settings.types = parse_draft_types(text); });
+  add_value(app, "--spec-policy", "adaptive|fixed", "How a draft's length is chosen (default adaptive)",
+            [&settings](const std::string& text) {
+              settings.policy = parse_choice<DraftPolicy>(
+                  "--spec-policy", text, {{"adaptive", DraftPolicy::kAdaptive}, {"fixed", DraftPolicy::kFixed}});
+            });
+  add_value(
+      app, "--spec-draft-n-max,--draft-max,--draft", "N",
+      "Most tokens in a draft (default: 3 if fixed, else the drafter's limit)",
+      [&settings](const std::string& text) { settings.n_max = parse_count("--spec-draft-n-max", text, 0, kMaxCount); });
+  add_count(app, "--spec-draft-n-min,--draft-min", settings.n_min, 0, DraftSettings::kMaxLength,
+            "Drop a draft with fewer tokens (default 0)");
+  add_value(app, "--spec-draft-p-min,--draft-p-min", "P", "Cut a draft before a token with less confidence (default 0)",
+            [&settings](const std::string& text) { settings.p_min = parse_probability("--spec-draft-p-min", text); });
+  add_value(app, "--spec-draft-sampling", "greedy|probabilistic",
+            "How drafts are drawn; the output is the same (default probabilistic)",
+            [&settings](const std::string& text) {
+              settings.sampling = parse_choice<DraftSampling>(
+                  "--spec-draft-sampling", text,
+                  {{"greedy", DraftSampling::kGreedy}, {"probabilistic", DraftSampling::kProbabilistic}});
+            });
+}
+
 void add_server_flags(CLI::App& app, ServerSettings& settings) {
   add_value(app, "--host", "ADDRESS", "Address to listen on (default 127.0.0.1)",
             [&settings](const std::string& text) { settings.host = text; });
@@ -126,7 +201,7 @@ void add_engine_flags(CLI::App& app, EngineSettings& settings) {
   add_value(app, "--hf,--hfr,--hf-repo", "OWNER/REPO[:QUANT]", "Download the model from Hugging Face",
             [&settings](const std::string& text) { settings.hub_model = text; });
   add_value(app, "--ngl,--gpu-layers,--n-gpu-layers", "N", "Layers on the GPU: a number, all, or auto (default)",
-            [&settings](const std::string& text) { settings.num_gpu_layers = parse_gpu_layers(text); });
+            [&settings](const std::string& text) { settings.num_gpu_layers = parse_gpu_layers("-ngl", text); });
   add_count(app, "-c,--ctx-size", settings.context_tokens, 0, kMaxCount,
             "Tokens in the pool that all sequences share (default: the model's length)");
   add_count(app, "--np,--parallel", settings.max_sequences, -1, kMaxCount,
@@ -137,6 +212,7 @@ void add_engine_flags(CLI::App& app, EngineSettings& settings) {
   add_value(app, "--fa,--flash-attn", "[on|off|auto]", "Accepted and without effect: attention is always fused",
             check_flash_attention)
       ->expected(0, 1);
+  add_draft_flags(app, settings.draft);
 }
 
 std::optional<int> parse_flags(CLI::App& app, const std::vector<std::string>& arguments) {

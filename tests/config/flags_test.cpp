@@ -60,6 +60,33 @@ TEST_CASE("values have llama-server's meanings") {
   CHECK(automatic.engine.max_sequences == 0);
 }
 
+TEST_CASE("drafting's flags have their old and new spellings") {
+  const Parsed parsed(GENERATE(
+      as<std::string>(), "-md a -hfd b/c -ngld 9 --spec-draft-n-max 7 --spec-draft-n-min 2 --spec-draft-p-min 0.5",
+      "--model-draft a --spec-draft-hf b/c --gpu-layers-draft 9 --draft-max 7 --draft-min 2 --draft-p-min=.5"));
+  REQUIRE(parsed.error.empty());
+  const DraftSettings& draft = parsed.engine.draft;
+  CHECK(draft.model_path == "a");
+  CHECK(draft.hub_model == "b/c");
+  CHECK(draft.num_gpu_layers == 9);
+  CHECK(draft.max_length() == 7);
+  CHECK(draft.n_min == 2);
+  CHECK(draft.p_min == 0.5F);
+  CHECK(parsed.engine.model_path.empty());
+}
+
+TEST_CASE("the longest draft depends on the policy, and drafting can be turned off") {
+  CHECK(Parsed("").engine.draft.max_length() == 15);
+  CHECK(Parsed("--spec-policy FIXED").engine.draft.max_length() == 3);
+  CHECK(Parsed("--spec-draft-n-max 64").engine.draft.max_length() == 15);
+  CHECK(Parsed("--spec-type ngram-mod,draft-mtp").engine.draft.types ==
+        std::vector{DraftType::kNgram, DraftType::kMtp});
+  CHECK(Parsed("--spec-draft-sampling greedy").engine.draft.sampling == DraftSampling::kGreedy);
+  CHECK_FALSE(Parsed("--spec-type draft-dspark").engine.draft.is_off());
+  CHECK(Parsed("--spec-type draft-mtp,none").engine.draft.is_off());
+  CHECK(Parsed("--spec-draft-n-max 0").engine.draft.is_off());
+}
+
 TEST_CASE("an error names the flag as it is typed") {
   const auto [line, cause] = GENERATE(table<std::string, std::string>({
       {"-np many", " -np takes a whole number"},
@@ -72,6 +99,11 @@ TEST_CASE("an error names the flag as it is typed") {
       {"-fa maybe", " -fa takes"},
       {"-ctk q8_0", "unknown flag -ctk"},
       {"--api-key ,", "--api-key"},
+      {"-ngld some", " -ngld"},
+      {"--spec-type draft-eagle3", "--spec-type takes one of none, draft-mtp"},
+      {"--spec-policy best", "--spec-policy takes one of adaptive, fixed"},
+      {"--spec-draft-p-min nan", "--spec-draft-p-min takes a number from 0 to 1"},
+      {"--spec-draft-n-max -1", "--spec-draft-n-max takes"},
       {"stray", "stray"},
   }));
   const Parsed parsed(line);
