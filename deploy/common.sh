@@ -44,20 +44,18 @@ count_jobs() {
   echo $((by_memory < 1 ? 1 : by_memory < $(nproc) ? by_memory : $(nproc)))
 }
 
-# build FOLDER [CMAKE_OPTION...]
+# build FOLDER [CMAKE_OPTION...]: the compilers run through $launcher, if it is set, and through ccache.
 build() {
-  local folder=$1 first_time=()
+  local folder=$1 launchers=${launcher:-} options=(--no-warn-unused-cli)
   shift
   # NVIDIA's installers leave the toolkit off the PATH.
   command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
-  if [[ ! -e $folder/CMakeCache.txt ]]; then
-    first_time=(-G Ninja)
-    if command -v ccache >/dev/null; then
-      first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache --no-warn-unused-cli)
-    fi
-  fi
+  [[ -e $folder/CMakeCache.txt ]] || options+=(-G Ninja)
+  if command -v ccache >/dev/null; then launchers+=${launchers:+;}ccache; fi
+  options+=("-DCMAKE_CXX_COMPILER_LAUNCHER=$launchers" "-DCMAKE_CUDA_COMPILER_LAUNCHER=$launchers")
   say "Building in $folder/"
-  export CCACHE_BASEDIR=$PWD # so that another clone finds this one's objects
-  cmake -S . -B "$folder" "${first_time[@]}" "$@"
-  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"
+  # With these two, another clone finds this one's objects.
+  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+  cmake -S . -B "$folder" "${options[@]}" "$@" &&
+    cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"
 }

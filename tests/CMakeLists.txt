@@ -12,7 +12,6 @@ function(outrider_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE outrider_test_main ${ARG_LIBRARIES})
-  target_compile_definitions(${name} PRIVATE OUTRIDER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(${name} PRIVATE -O0) # optimising assertions takes longer than running them
   add_test(NAME ${name} COMMAND ${name})
 endfunction()

@@ -9,3 +9,7 @@ if(TARGET outrider_cpu_avx512)
             $<TARGET_OBJECTS:outrider_cpu_avx2> $<TARGET_OBJECTS:outrider_cpu_avx512>)
   set_tests_properties(vector_kernels_share_no_code PROPERTIES FAIL_REGULAR_EXPRESSION " [TW] ")
 endif()
+
+# For this file alone, since a path among the flags keeps clones from sharing compiled objects.
+set_source_files_properties(dequantize_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS OUTRIDER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
