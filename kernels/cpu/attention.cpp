@@ -35,13 +35,12 @@ void CpuBackend::prepare_attention_row(const AttentionOp& op, int row) const {
   const int size = shape.head_size;
   const Run& run = step().runs[row_runs_[row]];
   const int position = run.first_position + row - run_starts_[row_runs_[row]];
-  const float* input = row_at(floats(op.input), row, shape.input_width());
   std::array<float, kMaxHeadSize> turns;
   reference::rope_turns(op.rope, position, turns.data());
 
-  for (int head = 0; head < shape.num_heads; ++head) {
+  for (int head = 0; op.input.data != nullptr && head < shape.num_heads; ++head) {
     float* query = row_at(row_at(floats(op.output), row, shape.output_width()), head, size);
-    std::copy_n(row_at(input, head, shape.gated ? 2 * size : size), size, query);
+    std::copy_n(row_at(query_row(op, row), head, shape.gated ? 2 * size : size), size, query);
     reference::norm_and_rotate(query, op.query_norm, op, turns.data());
   }
 
@@ -50,11 +49,11 @@ void CpuBackend::prepare_attention_row(const AttentionOp& op, int row) const {
   const int token = position % kPageTokens;
   std::array<float, kMaxHeadSize> key;
   for (int head = 0; head < shape.num_kv_heads; ++head) {
-    std::copy_n(row_at(input + shape.query_width(), head, size), size, key.begin());
+    std::copy_n(row_at(keys_values_row(op, row), head, size), size, key.begin());
     reference::norm_and_rotate(key.data(), op.key_norm, op, turns.data());
     uint16_t* keys = row_at(page, head, layout.kv_head_size);
     uint16_t* values = keys + layout.keys_size;
-    const float* value = row_at(input + shape.query_width(), shape.num_kv_heads + head, size);
+    const float* value = row_at(keys_values_row(op, row), shape.num_kv_heads + head, size);
     for (int i = 0; i < size; ++i) {
       keys[strip_offset(i, token, size)] = float_to_f16(key[i]);
       values[strip_offset(token, i, kPageTokens)] = float_to_f16(value[i]);
@@ -76,18 +75,21 @@ void CpuBackend::attend(const AttentionOp& op, const QueryTile& tile) const {
 
   alignas(64) std::array<float, size_t{kTileRows} * kMaxHeadSize> queries;
   alignas(64) std::array<float, size_t{kTileRows} * kMaxHeadSize> sums;
-  std::array<int, kTileRows> positions{};
+  std::array<int, kTileRows> starts{};
+  std::array<int, kTileRows> ends{};
   std::array<float, kTileRows> largest{};
   std::array<float, kTileRows> totals{};
   largest.fill(-INFINITY);
   std::fill_n(sums.begin(), tile.num_queries * layout.value_width, 0.0F);
   for (int query = 0; query < tile.num_queries; ++query) {
-    positions[query] = run.first_position + row_of(query) - run_starts_[tile.run];
+    const PositionRange visible = visible_positions(op, run, row_of(query) - run_starts_[tile.run]);
+    starts[query] = visible.first;
+    ends[query] = visible.end;
     std::transform(output_of(query), output_of(query) + size, row_at(queries.data(), query, layout.value_width),
                    [scale = op.score_scale](float value) { return value * scale; });
   }
 
-  for (int page = 0; page <= positions[tile.num_queries - 1] / kPageTokens; ++page) {
+  for (int page = starts[0] / kPageTokens; page * kPageTokens < ends[tile.num_queries - 1]; ++page) {
     const uint16_t* keys =
         row_at(pool_item<uint16_t>(op.pages, step().pages[run.first_page + page]), tile.kv_head, layout.kv_head_size);
     kernels_.attend({.keys = keys,
@@ -96,7 +98,8 @@ void CpuBackend::attend(const AttentionOp& op, const QueryTile& tile) const {
                      .value_width = layout.value_width,
                      .num_queries = tile.num_queries,
                      .queries = queries.data(),
-                     .positions = positions.data(),
+                     .starts = starts.data(),
+                     .ends = ends.data(),
                      .first_position = page * kPageTokens,
                      .largest = largest.data(),
                      .totals = totals.data(),
@@ -106,8 +109,7 @@ void CpuBackend::attend(const AttentionOp& op, const QueryTile& tile) const {
   for (int query = 0; query < tile.num_queries; ++query) {
     float* output = output_of(query);
     if (shape.gated) {
-      std::copy_n(row_at(row_at(floats(op.input), row_of(query), shape.input_width()), 2 * head_of(query) + 1, size),
-                  size, output);
+      std::copy_n(row_at(query_row(op, row_of(query)), 2 * head_of(query) + 1, size), size, output);
       kernels_.apply_sigmoid(output, size);
     } else {
       std::fill_n(output, size, 1.0F);
@@ -122,6 +124,7 @@ void CpuBackend::attention(const AttentionOp& op) {
   for_ranges(step().num_rows(), 1, [&](int first, int end) {
     for (int row = first; row < end; ++row) prepare_attention_row(op, row);
   });
+  if (op.input.data == nullptr) return;
 
   // Large tiles read the cache less often, but every thread should have one. Later queries see more, so they go first.
   const int group_size = op.shape.num_heads / op.shape.num_kv_heads;

@@ -41,7 +41,11 @@ struct WorkspaceSizes {
     const size_t num_rows = limits.max_rows;
     const auto floats_bytes = [&](size_t width) { return aligned_bytes(num_rows * width * sizeof(float)); };
     int widest_input = limits.max_matrix_inputs;
-    if (limits.delta_net) convolved_bytes = floats_bytes(limits.delta_net->conv_channels());
+    if (const auto& delta_net = limits.delta_net) {
+      convolved_bytes = floats_bytes(delta_net->conv_channels());
+      folded_bytes =
+          aligned_bytes(sizeof(float) * limits.max_runs * delta_net->max_drafts * delta_net->conv_channels());
+    }
     if (const auto& experts = limits.experts) {
       const int routed_width = experts->num_used * experts->expert_width;
       widest_input = std::max({widest_input, experts->width, routed_width, experts->shared_width});
@@ -53,10 +57,12 @@ struct WorkspaceSizes {
   }
 
   [[nodiscard]] size_t total_bytes() const {
-    return std::max(convolved_bytes, groups_bytes + router_bytes + expert_hidden_bytes + shared_hidden_bytes);
+    return std::max(convolved_bytes + folded_bytes,
+                    groups_bytes + router_bytes + expert_hidden_bytes + shared_hidden_bytes);
   }
 
   size_t convolved_bytes = 0;
+  size_t folded_bytes = 0;
   size_t groups_bytes = 0;
   size_t router_bytes = 0;
   size_t expert_hidden_bytes = 0;
@@ -81,6 +87,7 @@ void CpuBackend::prepare(const StepLimits& limits, std::byte* workspace) {
     return reinterpret_cast<float*>(std::exchange(workspace, workspace + num_bytes));
   };
   workspace_.convolved = take(0);
+  workspace_.folded = workspace_.convolved + sizes.convolved_bytes / sizeof(float);
   workspace_.groups = reinterpret_cast<InputGroup*>(take(sizes.groups_bytes));
   workspace_.router_logits = take(sizes.router_bytes);
   workspace_.expert_hidden = take(sizes.expert_hidden_bytes);

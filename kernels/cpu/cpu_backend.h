@@ -33,6 +33,7 @@ struct Product {
 struct Workspace {
   InputGroup* groups = nullptr;
   float* convolved = nullptr;      // [rows][conv_channels]
+  float* folded = nullptr;         // [runs][max_drafts][conv_channels]: the same for accepted drafts
   float* router_logits = nullptr;  // [rows][num_experts + 1]
   float* expert_hidden = nullptr;  // [rows * num_used][expert_width]
   float* shared_hidden = nullptr;  // [rows][shared_width]
@@ -80,8 +81,9 @@ class CpuBackend final : public HostBackend {
     std::vector<float> shared_weights;  // by row
   };
 
-  [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request,
-                                        TokenId last_sampled) const override;
+  [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request) const override;
+  void read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const override;
+  void multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) override;
 
   [[nodiscard]] std::span<const int> first_rows(int count) const { return std::span(counting_).first(count); }
   [[nodiscard]] std::span<const int> step_rows() const { return first_rows(step().num_rows()); }
@@ -99,12 +101,14 @@ class CpuBackend final : public HostBackend {
   ProductInput quantized(const float* values, int width, std::span<const int> rows);
   ProductInput input_for(const PackedMatrix& matrix, const float* values, std::span<const int> rows);
   void multiply_strips(const Product& product, int first_strip, int end_strip) const;
-  void multiply_rows(const Matrix& matrix, const float* bias, Activations input, std::span<const int> rows,
+  void multiply_rows(const Matrix& matrix, const float* bias, const float* input, std::span<const int> rows,
                      float* output, int output_width, const float* weights = nullptr);
   void norm_stream(const Stream& stream, int width);
 
   void prepare_attention_row(const AttentionOp& op, int row) const;
   void attend(const AttentionOp& op, const QueryTile& tile) const;
+  // Accepted drafts are the rows before the run's first, so `index` may be negative.
+  [[nodiscard]] float* convolved_row(const DeltaNetShape& shape, int run, int index) const;
   void convolve(const DeltaNetOp& op, int run, int head) const;
   void apply_delta_rule(const DeltaNetOp& op, int run, int head) const;
   void route(const ExpertsOp& op);

@@ -7,7 +7,7 @@ void CpuBackend::route(const ExpertsOp& op) {
   const ExpertsShape& shape = op.shape;
   const int num_rows = step().num_rows();
   const int router_width = op.router->spec().num_outputs();
-  multiply_rows(*op.router, nullptr, op.stream.normed, step_rows(), workspace_.router_logits, router_width);
+  multiply_rows(*op.router, nullptr, floats(op.stream.normed), step_rows(), workspace_.router_logits, router_width);
 
   const size_t num_pairs = static_cast<size_t>(num_rows) * shape.num_used;
   routing_.choices.resize(num_pairs);

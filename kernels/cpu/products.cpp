@@ -110,12 +110,12 @@ void CpuBackend::multiply_strips(const Product& product, int first_strip, int en
   }
 }
 
-void CpuBackend::multiply_rows(const Matrix& matrix, const float* bias, Activations input, std::span<const int> rows,
+void CpuBackend::multiply_rows(const Matrix& matrix, const float* bias, const float* input, std::span<const int> rows,
                                float* output, int output_width, const float* weights) {
   if (rows.empty()) return;
   const Product product{.matrix = &packed(matrix),
                         .bias = bias,
-                        .input = input_for(packed(matrix), floats(input), rows),
+                        .input = input_for(packed(matrix), input, rows),
                         .input_rows = rows,
                         .output = output,
                         .output_width = output_width,
@@ -124,34 +124,41 @@ void CpuBackend::multiply_rows(const Matrix& matrix, const float* bias, Activati
   for_ranges(product.matrix->num_strips(), 1, [&](int first, int end) { multiply_strips(product, first, end); });
 }
 
+void CpuBackend::multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) {
+  const auto num_rows = static_cast<int>(input.size() / matrix.spec().num_inputs);
+  multiply_rows(matrix, nullptr, input.data(), first_rows(num_rows), output, matrix.spec().num_outputs());
+}
+
+void CpuBackend::read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const {
+  packed(matrix).read_row(row, values);
+}
+
 void CpuBackend::norm_stream(const Stream& stream, int width) {
   for_ranges(step().num_rows(), min_rows_per_task(width), [&](int first, int end) {
-    for (int row = first; row < end; ++row) {
-      reference::rms_norm(row_at(floats(stream.normed), row, width), row_at(stream.residual, row, width),
-                          stream.norm_weight, width, stream.epsilon);
-    }
+    for (int row = first; row < end; ++row) reference::finish_stream_row(stream, row, width);
   });
 }
 
 void CpuBackend::embed(const Matrix& table, const Stream& stream) {
   const int width = table.spec().num_inputs;
   pool().for_each(step().num_rows(), [&](int row) {
-    packed(table).read_row(step().tokens[row], std::span(row_at(stream.residual, row, width), width));
+    read_matrix_row(table, step().tokens[row], std::span(row_at(stream.residual, row, width), width));
   });
   norm_stream(stream, width);
 }
 
 void CpuBackend::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
-  multiply_rows(matrix, bias, input, step_rows(), floats(output), padded_width(matrix.spec().num_outputs()));
+  multiply_rows(matrix, bias, floats(input), step_rows(), floats(output), padded_width(matrix.spec().num_outputs()));
 }
 
 void CpuBackend::project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) {
-  multiply_rows(matrix, bias, input, step_rows(), stream.residual, matrix.spec().num_outputs(), ones_.data());
+  multiply_rows(matrix, bias, floats(input), step_rows(), stream.residual, matrix.spec().num_outputs(),
+                stream.replaces ? nullptr : ones_.data());
   norm_stream(stream, matrix.spec().num_outputs());
 }
 
 void CpuBackend::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {
-  multiply_rows(head, bias, input, step().output_rows, logits, head.spec().num_outputs());
+  multiply_rows(head, bias, floats(input), step().output_rows, logits, head.spec().num_outputs());
 }
 
 }  // namespace outrider::kernels::cpu

@@ -109,11 +109,11 @@ TokenId choose(const VectorKernels& kernels, std::span<const float> logits, cons
 
 }  // namespace
 
-SampleResult CpuBackend::sample_row(std::span<float> logits, const SampleRequest& request, TokenId last_sampled) const {
+SampleResult CpuBackend::sample_row(std::span<float> logits, const SampleRequest& request) const {
   const SampleSettings& settings = request.settings;
   for (float& logit : logits) logit = reference::without_nan(logit);
   if (settings.num_top_logprobs < 0) {
-    reference::adjust_logits(logits, request, last_sampled);
+    reference::adjust_logits(logits, request);
     return {.chosen = {.token = choose(kernels_, logits, settings)}};
   }
 
@@ -126,10 +126,11 @@ SampleResult CpuBackend::sample_row(std::span<float> logits, const SampleRequest
   SampleResult result;
   if (settings.num_top_logprobs > 0) std::ranges::transform(top, std::back_inserter(result.top), with_logprob);
 
-  Candidates originals{{logits[last_sampled], last_sampled}};
+  Candidates originals;
+  originals.reserve(request.adjustments.size());
   for (const TokenAdjustment& adjustment : request.adjustments)
     originals.push_back({logits[adjustment.token], adjustment.token});
-  reference::adjust_logits(logits, request, last_sampled);
+  reference::adjust_logits(logits, request);
   const TokenId choice = choose(kernels_, logits, settings);
   for (const Candidate& original : originals) logits[original.token] = original.logit;
   result.chosen = with_logprob({logits[choice], choice});

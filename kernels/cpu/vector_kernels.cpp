@@ -52,8 +52,14 @@ void accumulate_cached(const float* a, ptrdiff_t a_stride, int num_queries, int 
 
 // Turns a query's scores for the page into weights. A page that it cannot see changes nothing, not even a last bit.
 void update_softmax(const AttentionTile& tile, int query, float* scores) {
-  const int num_visible = tile.positions[query] + 1 - tile.first_position;
-  for (int token = num_visible > 0 ? num_visible : 0; token < kPageTokens; ++token) scores[token] = -kInfinity;
+  const int start = tile.starts[query] - tile.first_position;
+  const int end = tile.ends[query] - tile.first_position;
+  if (start >= kPageTokens || end <= 0) {
+    std::memset(scores, 0, sizeof(float) * kPageTokens);
+    return;
+  }
+  for (int token = 0; token < start; ++token) scores[token] = -kInfinity;
+  for (int token = end; token < kPageTokens; ++token) scores[token] = -kInfinity;
   Floats maxima = splat(tile.largest[query]);
   for (int token = 0; token < kPageTokens; token += kLanes) maxima = max(maxima, load<Floats>(scores + token));
   const float largest = max_of_lanes(maxima);
@@ -81,7 +87,7 @@ void attend(const AttentionTile& tile) {
   for (int query = 0; query < tile.num_queries; ++query)
     update_softmax(tile, query, &scores[ptrdiff_t{query} * kPageTokens]);
   // Values past the last query are another sequence's, and might not be finite.
-  const int num_visible = tile.positions[tile.num_queries - 1] + 1 - tile.first_position;
+  const int num_visible = tile.ends[tile.num_queries - 1] - tile.first_position;
   const int depth = num_visible < kPageTokens ? num_visible : kPageTokens;
   accumulate_cached(scores, kPageTokens, tile.num_queries, depth, tile.values, kPageTokens, tile.sums,
                     tile.value_width);

@@ -47,7 +47,8 @@ struct AttentionTile {
   int value_width;  // head_size in whole strips
   int num_queries;
   const float* queries;  // [num_queries][value_width], times the score scale
-  const int* positions;  // [num_queries], never decreasing
+  const int* starts;     // [num_queries], the first position that each sees
+  const int* ends;       // [num_queries], past the last; never decreasing
   int first_position;    // of the page
   float* largest;        // [num_queries], the largest score so far
   float* totals;         // [num_queries], of exp(score - largest)

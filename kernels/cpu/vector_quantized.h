@@ -145,18 +145,18 @@ struct Q8_0Group {
   Floats scale;
 };
 
-// A lone row gets a copy of the loop whose sums stay in a register. Its arithmetic is the same.
-template <DType kType, typename Group, bool kOneRow>
-[[gnu::flatten]] void multiply_panels(const ProductTile& tile) {
+// A copy of the loop for a lone row is no gain: it streamed Q6_K from memory a third slower than this one.
+template <DType kType, typename Group>
+[[gnu::flatten]] void multiply_quantized(const ProductTile& tile) {
   constexpr DTypeInfo kInfo = dtype_info(kType);
   constexpr int kBlockGroups = kInfo.block_values / kGroupValues;
   constexpr int kBlockBytes = kInfo.block_bytes * kLanes;
   constexpr int kGroupBytes = kBlockBytes / kBlockGroups;
-  const int num_rows = kOneRow ? 1 : tile.num_rows;
+  const int num_rows = tile.num_rows;
   const int num_groups = tile.num_inputs / kGroupValues;
   const std::byte* block = tile.panels;
   for (int panel = 0; panel < tile.num_panels; ++panel) {
-    Floats sums[kOneRow ? 1 : kTileRows];
+    Floats sums[kTileRows];
     for (int row = 0; row < num_rows; ++row) sums[row] = Floats{};
     for (int first_group = 0; first_group < num_groups; first_group += kBlockGroups, block += kBlockBytes) {
 #pragma GCC unroll 8
@@ -172,12 +172,6 @@ template <DType kType, typename Group, bool kOneRow>
     }
     for (int row = 0; row < num_rows; ++row) store(&tile.result[row * kStripColumns + panel * kLanes], sums[row]);
   }
-}
-
-template <DType kType, typename Group>
-void multiply_quantized(const ProductTile& tile) {
-  if (tile.num_rows == 1) return multiply_panels<kType, Group, true>(tile);
-  multiply_panels<kType, Group, false>(tile);
 }
 
 }  // namespace

@@ -55,6 +55,18 @@ class HostRegion final : public Region {
   size_t backed_bytes_ = 0;
 };
 
+void check_verification(std::span<const SampleRequest> requests) {
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const SampleSettings& settings = requests[i].settings;
+    if (settings.draft_index > kMaxDrafts || settings.num_counted_drafts > settings.draft_index) {
+      throw BackendError("a sample request names a draft that cannot exist");
+    }
+    if (settings.draft_index > 0 && (i == 0 || requests[i - 1].settings.slot != settings.slot)) {
+      throw BackendError("a draft's sample request must follow one for the same slot");
+    }
+  }
+}
+
 }  // namespace
 
 void check_matrix_spec(const MatrixSpec& spec) {
@@ -88,6 +100,21 @@ void check_delta_net_shape(const DeltaNetShape& shape) {
   if (shape.num_key_heads < 1 || shape.num_value_heads < 1 || shape.head_size < 1 || shape.conv_taps < 1) {
     throw BackendError("a delta net needs at least one head and one convolution tap");
   }
+  if (shape.max_drafts < 0 || shape.max_drafts > kMaxDrafts) {
+    throw BackendError("a delta net can log up to " + std::to_string(kMaxDrafts) + " drafts");
+  }
+}
+
+void check_logged_drafts(const DeltaNetShape& shape, const StepLayout& step) {
+  for (const Run& run : step.runs) {
+    const int room = run.num_rows > kInvariantRows ? 0 : shape.max_drafts;
+    if (run.num_drafts > std::min(room, run.num_rows - 1) || run.num_accepted_drafts > room) {
+      throw BackendError("a run of " + std::to_string(run.num_rows) + " rows cannot log " +
+                         std::to_string(run.num_drafts) + " drafts and fold " +
+                         std::to_string(run.num_accepted_drafts) + " in a state with room for " +
+                         std::to_string(shape.max_drafts));
+    }
+  }
 }
 
 std::unique_ptr<Region> HostBackend::reserve(size_t max_bytes) { return std::make_unique<HostRegion>(max_bytes); }
@@ -102,7 +129,7 @@ void HostBackend::download(std::span<std::byte> destination, const void* source)
 
 void HostBackend::prepare(const StepLimits& limits, std::byte* /*workspace*/) {
   limits_ = limits;
-  last_sampled_.assign(limits.max_runs, 0);
+  slots_.assign(limits.max_runs, {});
   results_.clear();
 }
 
@@ -114,20 +141,51 @@ void HostBackend::set_step(const StepLayout& layout) {
   step_ = layout;
   auto token = step_.tokens.begin();
   for (const Run& run : step_.runs) {
-    std::replace(token, token + run.num_rows, kLastSampled, last_sampled_.at(run.slot));
-    token += run.num_rows;
+    if (step_.is_drafting && run.num_rows > kInvariantRows)
+      throw BackendError("a run is too long for a drafter's pass");
+    const Slot& slot = slots_.at(run.slot);
+    for (const auto end = token + run.num_rows; token != end; ++token) {
+      if (*token < 0)
+        *token = *token == kLastSampled ? slot.last_sampled : slot.drafts.at(draft_token(1) - *token).token;
+    }
   }
 }
 
+SampleRequest HostBackend::with_slot_counts(SampleRequest request) const {
+  const auto count = [&](TokenId token) {
+    const auto found = std::ranges::find(request.adjustments, token, &TokenAdjustment::token);
+    if (found == request.adjustments.end()) {
+      request.adjustments.push_back({.token = token, .count = 1});
+    } else {
+      ++found->count;
+    }
+  };
+  const SampleSettings& settings = request.settings;
+  const Slot& slot = slots_.at(settings.slot);
+  if (settings.count_last_sampled) count(slot.last_sampled);
+  for (int i = settings.draft_index - settings.num_counted_drafts; i < settings.draft_index; ++i) {
+    count(slot.drafts[i].token);
+  }
+  return request;
+}
+
 void HostBackend::sample(float* logits, std::span<const SampleRequest> requests) {
+  if (step_.is_drafting) throw BackendError("a drafter's pass does not end with sampling");
   if (requests.size() != step_.output_rows.size()) throw BackendError("each output row needs one sample request");
   if (results_.size() >= kMaxQueuedSteps) throw BackendError("too many steps wait to be collected");
+  check_verification(requests);
   std::vector<SampleResult> results(requests.size());
   pool_.for_each(static_cast<int>(requests.size()), [&](int i) {
     const std::span row(row_at(logits, i, limits_.vocab_size), limits_.vocab_size);
-    results[i] = sample_row(row, requests[i], last_sampled_.at(requests[i].settings.slot));
+    results[i] = sample_row(row, with_slot_counts(requests[i]));
   });
-  for (size_t i = 0; i < requests.size(); ++i) last_sampled_[requests[i].settings.slot] = results[i].chosen.token;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const SampleSettings& settings = requests[i].settings;
+    if (settings.draft_index > 0) {
+      results[i].stands = results[i - 1].stands && results[i - 1].chosen.token == step_.tokens[step_.output_rows[i]];
+    }
+    if (results[i].stands) slots_[settings.slot].last_sampled = results[i].chosen.token;
+  }
   results_.push_back(std::move(results));
 }
 

@@ -1,4 +1,4 @@
-// What the backends that compute in host memory have in common: memory, the step, and the queue of results.
+// What the backends that compute in host memory have in common: memory, the step, drafts, and the queue of results.
 #pragma once
 
 #include <deque>
@@ -28,6 +28,31 @@ void check_matrix_spec(const MatrixSpec& spec);
 void check_attention_shape(const AttentionShape& shape);
 void check_delta_net_shape(const DeltaNetShape& shape);
 
+// Throws BackendError if a run logs or folds drafts that a state of this shape cannot hold.
+void check_logged_drafts(const DeltaNetShape& shape, const StepLayout& step);
+
+inline const float* query_row(const AttentionOp& op, int row) {
+  return row_at(floats(op.input), row,
+                op.keys_values.data != nullptr ? op.shape.query_width() : op.shape.input_width());
+}
+
+inline const float* keys_values_row(const AttentionOp& op, int row) {
+  if (op.keys_values.data == nullptr) return query_row(op, row) + op.shape.query_width();
+  return row_at(floats(op.keys_values), row, op.shape.input_width() - op.shape.query_width());
+}
+
+struct PositionRange {
+  int first = 0;
+  int end = 0;
+};
+
+// The keys that row `index` of the run sees.
+inline PositionRange visible_positions(const AttentionOp& op, const Run& run, int index) {
+  const int position = run.first_position + index;
+  return {op.window > 0 && position >= op.window ? position - op.window + 1 : 0,
+          op.sees_whole_run ? run.first_position + run.num_rows : position + 1};
+}
+
 // Ops run at once, on FP32 activations.
 class HostBackend : public Backend {
  public:
@@ -44,24 +69,40 @@ class HostBackend : public Backend {
   void prepare(const StepLimits& limits, std::byte* workspace) override;
   void set_step(const StepLayout& layout) override;
   void replay(int /*key*/, const std::function<void()>& ops) override { ops(); }
+  void pair_with_previous(const PairOp& op) override;
+  void remember(const HiddenRows& hidden) override;
+  void draft(const DraftOp& op) override;
+  [[nodiscard]] std::array<Draft, kMaxDrafts> read_drafts(int slot) final { return slots_.at(slot).drafts; }
   void sample(float* logits, std::span<const SampleRequest> requests) override;
   [[nodiscard]] std::vector<SampleResult> collect() final;
 
+  // Its tokens are real ones: kLastSampled and drafts have been looked up.
+  [[nodiscard]] const StepLayout& step() const { return step_; }
+
  protected:
-  // May overwrite the logits. Runs on any of the pool's threads, beside the step's other outputs.
-  [[nodiscard]] virtual SampleResult sample_row(std::span<float> logits, const SampleRequest& request,
-                                                TokenId last_sampled) const = 0;
+  // May overwrite the logits. Runs on any of the pool's threads, beside the step's other outputs. The adjustments
+  // already hold the counts of the last sampled token and of drafts.
+  [[nodiscard]] virtual SampleResult sample_row(std::span<float> logits, const SampleRequest& request) const = 0;
+  virtual void read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const = 0;
+  // output[rows][num_outputs] = matrix * input[rows][num_inputs], for up to StepLimits::max_rows rows.
+  virtual void multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) = 0;
 
   [[nodiscard]] ThreadPool& pool() { return pool_; }
   [[nodiscard]] int num_threads() const { return pool_.num_threads(); }
-  // Its tokens are real ones: kLastSampled has been looked up.
-  [[nodiscard]] const StepLayout& step() const { return step_; }
 
  private:
+  struct Slot {
+    TokenId last_sampled = 0;
+    std::array<Draft, kMaxDrafts> drafts{};
+  };
+
+  [[nodiscard]] SampleRequest with_slot_counts(SampleRequest request) const;
+  [[nodiscard]] Draft choose_draft(const DraftOp& op, const float* logits, SampleSettings settings) const;
+
   ThreadPool pool_;
   StepLimits limits_;
   StepLayout step_;
-  std::vector<TokenId> last_sampled_;  // by slot
+  std::vector<Slot> slots_;
   std::deque<std::vector<SampleResult>> results_;
 };
 

@@ -41,7 +41,7 @@ class RunAttention {
         kv_width_(op.shape.num_kv_heads * op.shape.head_size) {}
 
   void write_cache(int index) const {
-    const float* keys = input(index) + op_.shape.query_width();
+    const float* keys = keys_values_row(op_, first_row_ + index);
     std::vector<float> entry(keys, keys + entry_width());
     const std::vector<float> turns = turns_at(index);
     for (int head = 0; head < op_.shape.num_kv_heads; ++head) {
@@ -63,13 +63,15 @@ class RunAttention {
   void attend(int index, int head) const {
     const AttentionShape& shape = op_.shape;
     const int size = shape.head_size;
-    const float* raw_query = row_at(input(index), head, shape.gated ? 2 * size : size);
+    const float* raw_query = row_at(query_row(op_, first_row_ + index), head, shape.gated ? 2 * size : size);
     std::vector<float> query(raw_query, raw_query + size);
     reference::norm_and_rotate(query.data(), op_.query_norm, op_, turns_at(index).data());
 
-    const float* keys = row_at(entries_.data(), head / (shape.num_heads / shape.num_kv_heads), size);
+    const auto [first, end] = visible_positions(op_, run_, index);
+    const float* keys =
+        row_at(row_at(entries_.data(), first, entry_width()), head / (shape.num_heads / shape.num_kv_heads), size);
     const float* values = keys + kv_width_;
-    const int num_visible = run_.first_position + index + 1;
+    const int num_visible = end - first;
     std::vector<float> weights(num_visible);
     for (int token = 0; token < num_visible; ++token) {
       weights[token] = op_.score_scale * reference::dot(query.data(), row_at(keys, token, entry_width()), size);
@@ -87,9 +89,6 @@ class RunAttention {
 
  private:
   [[nodiscard]] int entry_width() const { return 2 * kv_width_; }
-  [[nodiscard]] const float* input(int index) const {
-    return row_at(floats(op_.input), first_row_ + index, op_.shape.input_width());
-  }
   [[nodiscard]] uint16_t* cached(int position) const {
     return row_at(pool_item<uint16_t>(op_.pages, pages_[position / kPageTokens]), position % kPageTokens,
                   entry_width());
@@ -122,7 +121,7 @@ void ReferenceBackend::attention(const AttentionOp& op) {
     RunAttention sequence(op, run, first_row, &step().pages.at(run.first_page));
     first_row += run.num_rows;
     pool().for_each(run.num_rows, [&](int index) { sequence.write_cache(index); });
-    if (op.output.data == nullptr) continue;
+    if (op.input.data == nullptr || op.output.data == nullptr) continue;
     sequence.read_cache(pool());
     pool().for_each(run.num_rows * num_heads, [&](int task) { sequence.attend(task / num_heads, task % num_heads); });
   }

@@ -65,6 +65,26 @@ void apply_delta_rule(const DeltaNetOp& op, int head, const float* input, const 
   for (int i = 0; i < size; ++i) output[i] *= reference::silu(z[i]);
 }
 
+// A state is each value head's M, then the convolution's last inputs, and then the logged rows of input.
+size_t committed_size(const DeltaNetShape& shape) {
+  return static_cast<size_t>(shape.output_width()) * shape.head_size +
+         static_cast<size_t>(shape.conv_channels()) * (shape.conv_taps - 1);
+}
+
+void advance(const DeltaNetOp& op, const float* input, int num_rows, float* state, float* output, ThreadPool& pool) {
+  const DeltaNetShape& shape = op.shape;
+  const int size = shape.head_size;
+  float* history = row_at(state, shape.num_value_heads, size * size);
+  const std::vector<float> convolved = convolve(op, input, num_rows, history, pool);
+  pool.for_each(shape.num_value_heads, [&](int head) {
+    for (int row = 0; row < num_rows; ++row) {
+      apply_delta_rule(op, head, row_at(input, row, shape.input_width()),
+                       row_at(convolved.data(), row, shape.conv_channels()), row_at(state, head, size * size),
+                       row_at(row_at(output, row, shape.output_width()), head, size));
+    }
+  });
+}
+
 }  // namespace
 
 reference::DeltaGates reference::delta_gates(const DeltaNetOp& op, int head, const float* input) {
@@ -73,30 +93,34 @@ reference::DeltaGates reference::delta_gates(const DeltaNetOp& op, int head, con
   return {std::exp(op.decay_rate[head] * softplus(alphas[head] + op.decay_bias[head])), sigmoid(betas[head])};
 }
 
-// Each value head's M, and then the convolution's last inputs.
 size_t ReferenceBackend::delta_state_bytes(const DeltaNetShape& shape) const {
   check_delta_net_shape(shape);
-  return aligned_bytes(sizeof(float) * shape.output_width() * shape.head_size +
-                       sizeof(float) * shape.conv_channels() * (shape.conv_taps - 1));
+  return aligned_bytes(sizeof(float) * committed_size(shape) + sizeof(float) * shape.max_drafts * shape.input_width());
 }
 
 void ReferenceBackend::delta_net(const DeltaNetOp& op) {
   const DeltaNetShape& shape = op.shape;
-  const int size = shape.head_size;
+  check_logged_drafts(shape, step());
   const float* input = floats(op.input);
   float* output = floats(op.output);
   for (const Run& run : step().runs) {
     auto* state = pool_item<float>(op.states, run.slot);
-    if (run.first_position == 0) std::fill_n(state, delta_state_bytes(shape) / sizeof(float), 0.0F);
-    float* history = row_at(state, shape.num_value_heads, size * size);
-    const std::vector<float> convolved = convolve(op, input, run.num_rows, history, pool());
-    pool().for_each(shape.num_value_heads, [&](int head) {
-      for (int row = 0; row < run.num_rows; ++row) {
-        apply_delta_rule(op, head, row_at(input, row, shape.input_width()),
-                         row_at(convolved.data(), row, shape.conv_channels()), row_at(state, head, size * size),
-                         row_at(row_at(output, row, shape.output_width()), head, size));
-      }
-    });
+    float* log = state + committed_size(shape);
+    if (run.first_position == 0) {
+      std::fill(state, log, 0.0F);
+    } else if (run.num_accepted_drafts > 0) {
+      std::vector<float> unused(static_cast<size_t>(run.num_accepted_drafts) * shape.output_width());
+      advance(op, log, run.num_accepted_drafts, state, unused.data(), pool());
+    }
+    const int num_committed = run.num_rows - run.num_drafts;
+    advance(op, input, num_committed, state, output, pool());
+    if (run.num_drafts > 0) {
+      const float* drafts = row_at(input, num_committed, shape.input_width());
+      std::vector<float> tentative(state, log);
+      advance(op, drafts, run.num_drafts, tentative.data(), row_at(output, num_committed, shape.output_width()),
+              pool());
+      std::copy_n(drafts, run.num_drafts * shape.input_width(), log);
+    }
     input = row_at(input, run.num_rows, shape.input_width());
     output = row_at(output, run.num_rows, shape.output_width());
   }

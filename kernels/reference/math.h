@@ -1,6 +1,7 @@
 // The small functions that the ops are defined with.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
@@ -36,6 +37,14 @@ inline void add_scaled(float* y, float factor, const float* x, int size) {
 inline void rms_norm(float* y, const float* x, const float* weight, int size, float epsilon) {
   const float factor = 1 / std::sqrt(dot(x, x, size) / static_cast<float>(size) + epsilon);
   for (int i = 0; i < size; ++i) y[i] = weight[i] * (x[i] * factor);
+}
+
+// What follows a change to a row of the residual: its norm and its tap.
+inline void finish_stream_row(const Stream& stream, ptrdiff_t row, int width) {
+  const float* residual = stream.residual + row * width;
+  rms_norm(static_cast<float*>(stream.normed.data) + row * width, residual, stream.norm_weight, width, stream.epsilon);
+  if (stream.tap.data == nullptr) return;
+  std::copy_n(residual, width, static_cast<float*>(stream.tap.data) + row * stream.tap_stride);
 }
 
 inline void softmax(std::span<float> values) {

@@ -97,18 +97,23 @@ std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, int expert, 
   return result;
 }
 
+void ReferenceBackend::read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const {
+  static_cast<const StoredMatrix&>(matrix).read_row(0, row, values);
+}
+
+void ReferenceBackend::multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) {
+  std::ranges::copy(multiply(matrix, 0, nullptr, input), output);
+}
+
 void ReferenceBackend::norm_stream(const Stream& stream, int width) {
-  for (int row = 0; row < step().num_rows(); ++row) {
-    reference::rms_norm(row_at(floats(stream.normed), row, width), row_at(stream.residual, row, width),
-                        stream.norm_weight, width, stream.epsilon);
-  }
+  for (int row = 0; row < step().num_rows(); ++row) reference::finish_stream_row(stream, row, width);
 }
 
 void ReferenceBackend::embed(const Matrix& table, const Stream& stream) {
   const int width = table.spec().num_inputs;
   for (int row = 0; row < step().num_rows(); ++row) {
     const std::span values(row_at(stream.residual, row, width), width);
-    static_cast<const StoredMatrix&>(table).read_row(0, step().tokens[row], values);
+    read_matrix_row(table, step().tokens[row], values);
   }
   norm_stream(stream, width);
 }
@@ -124,7 +129,8 @@ void ReferenceBackend::project(const Matrix& matrix, const float* bias, Activati
 void ReferenceBackend::project_into_stream(const Matrix& matrix, const float* bias, Activations input,
                                            const Stream& stream) {
   const std::vector<float> result = multiply(matrix, 0, bias, first_rows(input, step().num_rows(), matrix));
-  for (size_t i = 0; i < result.size(); ++i) stream.residual[i] += result[i];
+  for (size_t i = 0; i < result.size(); ++i)
+    stream.residual[i] = result[i] + (stream.replaces ? 0 : stream.residual[i]);
   norm_stream(stream, matrix.spec().num_outputs());
 }
 

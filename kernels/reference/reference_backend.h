@@ -28,8 +28,9 @@ class ReferenceBackend : public HostBackend {
   void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) override;
 
  protected:
-  [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request,
-                                        TokenId last_sampled) const override;
+  [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request) const override;
+  void read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const override;
+  void multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) override;
 
  private:
   // [rows][num_outputs] = one expert's matrix * input + bias, for input [rows][num_inputs].

@@ -55,17 +55,10 @@ TokenId choose(std::span<const float> logits, const SampleSettings& settings) {
 
 }  // namespace
 
-void reference::adjust_logits(std::span<float> logits, const SampleRequest& request, TokenId last_sampled) {
-  bool last_is_uncounted = request.settings.count_last_sampled;
-  for (const TokenAdjustment& adjustment : request.adjustments) {
-    int count = adjustment.count;
-    if (last_is_uncounted && adjustment.token == last_sampled) {
-      ++count;
-      last_is_uncounted = false;
-    }
-    logits[adjustment.token] = adjusted(logits[adjustment.token], adjustment.bias, count, request.settings);
+void reference::adjust_logits(std::span<float> logits, const SampleRequest& request) {
+  for (const TokenAdjustment& it : request.adjustments) {
+    logits[it.token] = adjusted(logits[it.token], it.bias, it.count, request.settings);
   }
-  if (last_is_uncounted) logits[last_sampled] = adjusted(logits[last_sampled], 0, 1, request.settings);
 }
 
 float reference::draw_score(const Candidate& candidate, float best_logit, const SampleSettings& settings) {
@@ -73,11 +66,10 @@ float reference::draw_score(const Candidate& candidate, float best_logit, const 
   return (candidate.logit - best_logit) / settings.temperature - std::log(-std::log(uniform));
 }
 
-SampleResult ReferenceBackend::sample_row(std::span<float> logits, const SampleRequest& request,
-                                          TokenId last_sampled) const {
+SampleResult ReferenceBackend::sample_row(std::span<float> logits, const SampleRequest& request) const {
   std::ranges::transform(logits, logits.begin(), without_nan);
   std::vector<float> adjusted_logits(logits.begin(), logits.end());
-  reference::adjust_logits(adjusted_logits, request, last_sampled);
+  reference::adjust_logits(adjusted_logits, request);
   SampleResult result;
   result.chosen.token = choose(adjusted_logits, request.settings);
   if (request.settings.num_top_logprobs < 0) return result;

@@ -20,7 +20,7 @@ constexpr bool ranks_before(const Candidate& a, const Candidate& b) {
 inline float without_nan(float logit) { return std::isnan(logit) ? -INFINITY : logit; }
 
 // Step 1 of the chain, on logits without NaN.
-void adjust_logits(std::span<float> logits, const SampleRequest& request, TokenId last_sampled);
+void adjust_logits(std::span<float> logits, const SampleRequest& request);
 
 // What step 3 maximises.
 float draw_score(const Candidate& candidate, float best_logit, const SampleSettings& settings);

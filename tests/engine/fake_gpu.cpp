@@ -14,12 +14,26 @@ FakeGpu::FakeGpu(bool is_asynchronous)
 
 void FakeGpu::queue(Op op) { open_.ops.push_back(std::move(op)); }
 
-void FakeGpu::prepare(const StepLimits& limits, std::byte* workspace) {
-  inner_->prepare(limits, workspace);
-  last_sampled_.assign(limits.max_runs, 0);
+void FakeGpu::prepare(const StepLimits& limits, std::byte* workspace) { inner_->prepare(limits, workspace); }
+
+void FakeGpu::set_step(const StepLayout& layout) {
+  close_drafting_pass();
+  open_ = {layout};
 }
 
-void FakeGpu::set_step(const StepLayout& layout) { open_ = {layout}; }
+void FakeGpu::close_drafting_pass() {
+  if (open_.layout.is_drafting && !open_.ops.empty()) queued_.push_back({open_.layout, std::exchange(open_.ops, {})});
+}
+
+void FakeGpu::run_oldest() {
+  const QueuedStep step = std::move(queued_.front());
+  queued_.pop_front();
+  inner_->set_step(step.layout);
+  for (const Op& op : step.ops) op(inner_->step());
+  if (step.layout.is_drafting) return;
+  inner_->sample(step.logits, step.requests);
+  results_.push_back(inner_->collect());
+}
 
 void FakeGpu::replay(int key, const std::function<void()>& ops) {
   if (!recordings_.contains(key)) {
@@ -58,31 +72,42 @@ void FakeGpu::project_logits(const Matrix& head, const float* bias, Activations 
   queue([=, this, &head](const StepLayout&) { inner_->project_logits(head, bias, input, logits); });
 }
 
+void FakeGpu::pair_with_previous(const PairOp& op) {
+  queue([op, this](const StepLayout&) { inner_->pair_with_previous(op); });
+}
+
+void FakeGpu::remember(const HiddenRows& hidden) {
+  queue([hidden, this](const StepLayout&) { inner_->remember(hidden); });
+}
+
+void FakeGpu::draft(const DraftOp& op) {
+  queue([op, this](const StepLayout&) { inner_->draft(op); });
+}
+
+std::array<Draft, kMaxDrafts> FakeGpu::read_drafts(int slot) {
+  close_drafting_pass();
+  while (!queued_.empty()) run_oldest();
+  return inner_->read_drafts(slot);
+}
+
 void FakeGpu::sample(float* logits, std::span<const SampleRequest> requests) {
-  if (queued_.size() == kMaxQueuedSteps) throw BackendError("too many steps are queued");
+  if (open_.layout.is_drafting) throw BackendError("a drafter's pass does not end with sampling");
+  if (num_uncollected_steps_ == kMaxQueuedSteps) throw BackendError("too many steps are queued");
   open_.logits = logits;
   open_.requests.assign(requests.begin(), requests.end());
   ++num_steps;
   num_rows += open_.layout.num_rows();
   queued_.push_back(std::move(open_));
-  most_queued_steps = std::max(most_queued_steps, static_cast<int>(queued_.size()));
+  most_queued_steps = std::max(most_queued_steps, ++num_uncollected_steps_);
 }
 
 std::vector<SampleResult> FakeGpu::collect() {
-  if (queued_.empty()) throw BackendError("no step is queued");
+  if (num_uncollected_steps_ == 0) throw BackendError("no step is queued");
   if (num_steps_before_failure-- == 0) throw BackendError("the device fell off the bus");
-  QueuedStep step = std::move(queued_.front());
-  queued_.pop_front();
-  inner_->set_step(step.layout);
-  auto token = step.layout.tokens.begin();
-  for (const Run& run : step.layout.runs) {
-    if (*token == kLastSampled) *token = last_sampled_.at(run.slot);
-    token += run.num_rows;
-  }
-  for (const Op& op : step.ops) op(step.layout);
-  inner_->sample(step.logits, step.requests);
-  std::vector<SampleResult> results = inner_->collect();
-  for (size_t i = 0; i < results.size(); ++i) last_sampled_[step.requests[i].settings.slot] = results[i].chosen.token;
+  while (results_.empty()) run_oldest();
+  --num_uncollected_steps_;
+  std::vector<SampleResult> results = std::move(results_.front());
+  results_.pop_front();
   return results;
 }
 

@@ -7,16 +7,17 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/backend.h"
+#include "kernels/host/host_backend.h"
 
 namespace outrider::testing {
 
-// No op runs until its step is collected, and a replay repeats the calls that were recorded the first time.
+// No op runs until its step is collected or drafts are read, and a replay repeats the calls that were recorded the
+// first time.
 class FakeGpu : public kernels::Backend {
  public:
   explicit FakeGpu(bool is_asynchronous = true);
 
-  // Queues an op of the test's own. It gets the step with kLastSampled looked up.
+  // Queues an op of the test's own. It gets the step with kLastSampled and drafts looked up.
   void queue(std::function<void(const kernels::StepLayout&)> op);
 
   size_t free_bytes = size_t{80} << 30U;
@@ -60,6 +61,10 @@ class FakeGpu : public kernels::Backend {
   void experts(const kernels::ExpertsOp& op) override;
   void project_logits(const kernels::Matrix& head, const float* bias, kernels::Activations input,
                       float* logits) override;
+  void pair_with_previous(const kernels::PairOp& op) override;
+  void remember(const kernels::HiddenRows& hidden) override;
+  void draft(const kernels::DraftOp& op) override;
+  std::array<kernels::Draft, kernels::kMaxDrafts> read_drafts(int slot) override;
   void sample(float* logits, std::span<const kernels::SampleRequest> requests) override;
   std::vector<kernels::SampleResult> collect() override;
 
@@ -72,12 +77,16 @@ class FakeGpu : public kernels::Backend {
     std::vector<kernels::SampleRequest> requests;
   };
 
-  std::unique_ptr<kernels::Backend> inner_;
+  void close_drafting_pass();
+  void run_oldest();
+
+  std::unique_ptr<kernels::HostBackend> inner_;
   bool is_asynchronous_;
   QueuedStep open_;
-  std::deque<QueuedStep> queued_;
+  std::deque<QueuedStep> queued_;  // steps and drafters' passes that have not run
+  int num_uncollected_steps_ = 0;
+  std::deque<std::vector<kernels::SampleResult>> results_;
   std::map<int, std::vector<Op>> recordings_;
-  std::vector<TokenId> last_sampled_;
 };
 
 }  // namespace outrider::testing

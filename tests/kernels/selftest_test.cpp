@@ -50,11 +50,10 @@ class FaultyBackend : public ReferenceBackend {
   }
 
  protected:
-  [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request,
-                                        TokenId last_sampled) const override {
+  [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request) const override {
     SampleRequest changed = request;
     if (fault_ == Fault::kTopK && changed.settings.top_k > 0) ++changed.settings.top_k;
-    return ReferenceBackend::sample_row(logits, changed, last_sampled);
+    return ReferenceBackend::sample_row(logits, changed);
   }
 
  private:
