@@ -105,6 +105,8 @@ def encode_value(value: object) -> bytes:
             return struct.pack("<I", 8) + encode_string(value)
         case [str(), *_]:
             return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(encode_string(str(v)) for v in value)
+        case [bool(), *_]:
+            return struct.pack(f"<IIQ{len(value)}?", 9, 7, len(value), *value)
         case [int(), *_]:
             return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
     raise TypeError(f"no GGUF type for {value!r}")

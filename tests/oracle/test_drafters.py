@@ -1,0 +1,243 @@
+"""The drafters agree with PyTorch's. Verification hides a wrong drafter, so their own results are compared.
+
+The first run trains for about two minutes on one core, or for seconds on a GPU. OUTRIDER_TRAINED names a folder that
+keeps the result.
+"""
+
+import functools
+import json
+import os
+import statistics
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from draft_networks import Network
+from draft_rounds import WORKLOADS, Tally, complete, simulate, total
+from draft_training import trained_networks, write_texts
+from draft_weights import (
+    EXPERTS,
+    attention_keys,
+    new_block_drafter,
+    new_mtp_head,
+    new_target,
+    write_drafter,
+    write_target,
+)
+from live_server import BINARY, NGL, PATIENCE_S, LiveServer
+
+# Both paths keep keys and values in 16 bits. The GPU's products round their inputs to 16 bits too.
+LOGIT_LIMIT = 0.01 if NGL == "0" else 0.03
+# A near-tie that falls the other way moves the rounds after it.
+ACCEPTANCE_LIMIT = 0.02
+# A slight mistake leaves the rate much as it was, but changes which drafts are right.
+MIN_SHARE_EQUAL = 0.85
+ACCEPTANCE_FLOOR, ACCEPTANCE_CEILING = 0.4, 0.9
+CHUNK_ROWS = 64
+# An anchor just before, at and after the end of a chunk, and after several chunks.
+PROMPT_LENGTHS = (2, 9, 40, CHUNK_ROWS, CHUNK_ROWS + 1, CHUNK_ROWS + 2, 131, 300, 700)
+WINDOW = {"attention.sliding_window": 24, "attention.sliding_window_pattern": [True, False]}
+
+
+@dataclass
+class Pair:
+    target: Network
+    drafter: Network
+    target_path: Path
+    draft_path: Path | None  # None: embedded in the target
+    num_drafts: int
+
+
+# name: (target's file, draft file, drafter, number of drafts)
+TRAINED = {
+    "mtp": ("target.gguf", "mtp-target.gguf", "mtp", 3),
+    "mtp-embedded": ("target-with-mtp.gguf", None, "mtp", 3),
+    "dspark": ("target.gguf", "dspark-target.gguf", "dspark", 5),
+    "dspark-part-block": ("target.gguf", "dspark-target.gguf", "dspark", 3),
+}
+# name: (the drafter for a target, number of drafts)
+UNTRAINED = {
+    "mtp-moe": (new_mtp_head, 4),
+    "mtp-own-vocabulary": (lambda target: new_mtp_head(target, has_own_vocabulary=True, has_own_norm=False), 4),
+    "dspark-moe": (lambda _: new_block_drafter({"target_layers": [3, 0, 2]}), 5),
+    "dspark-reduced-vocabulary": (lambda _: new_block_drafter(reduced_size=160), 5),
+    "dspark-window": (lambda _: new_block_drafter(WINDOW), 5),
+    "dspark-after-anchor": (lambda _: new_block_drafter({"sample_from_anchor": False}), 4),
+    "dspark-causal": (lambda _: new_block_drafter(WINDOW | {"attention.causal": True}), 5),
+    "dflash": (lambda _: new_block_drafter(attention_keys(3, 1, 128, 1e6), has_markov_head=False), 4),
+}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = Path(os.environ.get("OUTRIDER_TRAINED") or tmp_path_factory.mktemp("trained"))
+    networks = trained_networks(folder)
+    return {
+        name: Pair(networks["target"], networks[drafter], folder / target, draft and folder / draft, num_drafts)
+        for name, (target, draft, drafter, num_drafts) in TRAINED.items()
+    }
+
+
+def untrained_pair(name, folder):
+    torch.manual_seed(0)
+    target = new_target(EXPERTS) if name.endswith("moe") else new_target()
+    make_drafter, num_drafts = UNTRAINED[name]
+    drafter = make_drafter(target)
+    paths = write_target(folder / "target.gguf", target), write_drafter(folder / "draft.gguf", target, drafter)
+    return Pair(target, drafter, *paths, num_drafts)
+
+
+@pytest.fixture
+def report(capsys):
+    def write(line):
+        with capsys.disabled():
+            print(f"\n{line}", end=" ")
+
+    return write
+
+
+# Mistakes that an implementation might make, as changes to what PyTorch's drafter is given. Each check is repeated
+# with them, to show that it would notice.
+
+
+def with_rows(states, change):
+    return replace(states, residuals=change(states.residuals), final=change(states.final))
+
+
+def rows_one_late(states, _):
+    return with_rows(states, lambda rows: rows.roll(1, 1))
+
+
+def prompt_rows_missing(states, prompt_length):
+    """The last row stays, as it does where only rows with logits are tapped."""
+    return with_rows(states, lambda rows: rows.index_fill(1, torch.arange(prompt_length - 1), 0))
+
+
+def taps_one_block_early(states, _):
+    return replace(states, residuals=states.residuals.roll(1, 2), final=states.residuals[:, :, -1])
+
+
+MISTAKES = (rows_one_late, prompt_rows_missing, taps_one_block_early)
+
+
+def run_driver(pair, prompts):
+    flags = ["-ngl", NGL, "-n", pair.num_drafts, "-ub", CHUNK_ROWS, "-c", 1024]
+    command = [str(part) for part in (BINARY.parent / "draft_driver", pair.target_path, pair.draft_path or "-", *flags)]
+    lines = "".join(" ".join(map(str, prompt)) + "\n" for prompt in prompts)
+    result = subprocess.run(command, input=lines, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+
+
+def draft_errors(pair, all_states, answers):
+    """For each draft, the mean absolute error of its logits and the error of its confidence, both sorted."""
+    logit_errors, confidence_errors = [], []
+    for states, answer in zip(all_states, answers, strict=True):
+        anchor = states.tokens.shape[1] - 1
+        previous = torch.tensor([[[states.tokens[0, anchor], *answer["tokens"][:-1]]]])
+        logits, confidences = pair.drafter.draft(pair.target, states, torch.tensor([[anchor]]), previous)
+        ids = pair.drafter.weights.get("d2t", torch.arange(logits.shape[-1]))
+        ours, logits = torch.tensor(answer["logits"]), logits[0, 0][:, ids]
+        assert ours.shape == (pair.num_drafts, len(ids))
+        assert answer["tokens"] == ids[ours.argmax(-1)].tolist()
+        # Without a head of its own, a draft's confidence is its share among the best ten.
+        confidences = logits.topk(10).values.softmax(-1)[:, 0] if confidences is None else confidences[0, 0]
+        logit_errors += (ours - logits).abs().mean(-1).tolist()
+        confidence_errors += (torch.tensor(answer["confidences"]) - confidences).abs().tolist()
+    return sorted(logit_errors), sorted(confidence_errors)
+
+
+@pytest.mark.parametrize("name", [*TRAINED, *UNTRAINED])
+def test_draft_logits_and_confidences(name, request, tmp_path, report):
+    pair = request.getfixturevalue("trained")[name] if name in TRAINED else untrained_pair(name, tmp_path)
+    texts = write_texts(len(PROMPT_LENGTHS), max(PROMPT_LENGTHS), seed=4)
+    prompts = [text[:length] for text, length in zip(texts, PROMPT_LENGTHS, strict=True)]
+    answers = run_driver(pair, [prompt.tolist() for prompt in prompts])
+    all_states = [pair.target.run(prompt[None]) for prompt in prompts]
+
+    logit_errors, confidence_errors = draft_errors(pair, all_states, answers)
+    mistaken = {}
+    for mistake in MISTAKES:
+        wrong_states = [mistake(states, states.tokens.shape[1] - 1) for states in all_states]
+        mistaken[mistake.__name__] = statistics.median(draft_errors(pair, wrong_states, answers)[0])
+    report(
+        f"{name}: {len(logit_errors)} drafts, logit error median {statistics.median(logit_errors):.5f}, "
+        f"worst {logit_errors[-1]:.5f}, confidence error worst {confidence_errors[-1]:.5f}; "
+        f"with the mildest mistake, median {min(mistaken.values()):.3f}"
+    )
+    # A near-tie in a router may fall the other way, which moves one prompt's drafts a long way.
+    worst = -1 - (pair.num_drafts if name.endswith("moe") else 0)
+    assert statistics.median(logit_errors) <= LOGIT_LIMIT
+    assert logit_errors[worst] <= 4 * LOGIT_LIMIT
+    assert confidence_errors[worst] <= 2 * LOGIT_LIMIT
+    assert min(mistaken.values()) > 2 * LOGIT_LIMIT, mistaken
+
+
+def serve_workloads(target_path, *flags):
+    with LiveServer("-m", target_path, "-c", 2048, "-np", 1, "-ub", 256, *flags) as server:
+        return {name: complete(server, workload) for name, workload in WORKLOADS.items()}
+
+
+@pytest.fixture(scope="module")
+def plain_texts(trained):
+    """For each workload and prompt: its length, the answer without drafting, and PyTorch's states of the two."""
+    pair, texts = trained["mtp"], {}
+    for name, (answers, tallies) in serve_workloads(pair.target_path, "--spec-type", "none").items():
+        assert total(tallies) == Tally()
+        texts[name] = [
+            (len(prompt), answer, pair.target.run(torch.tensor([prompt + answer])))
+            for prompt, answer in zip(WORKLOADS[name].prompts(), answers, strict=True)
+        ]
+    return texts
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_plain_text_is_pytorchs(workload, trained, plain_texts):
+    for prompt_length, answer, states in plain_texts[workload]:
+        assert len(answer) == WORKLOADS[workload].num_tokens
+        logits = trained["mtp"].target.logits(states.final[0, prompt_length - 1 : -1])
+        assert (logits.amax(-1) - logits[range(len(answer)), answer]).max() <= 2 * LOGIT_LIMIT
+
+
+def simulate_all(pair, texts, mistake=lambda states, _: states):
+    def draft(states, anchors, previous):
+        return pair.drafter.draft(pair.target, states, anchors, previous)[0]
+
+    return [
+        simulate(functools.partial(draft, mistake(states, length)), states.tokens[0], length, pair.num_drafts)
+        for length, _, states in texts
+    ]
+
+
+def share_equal(ours, theirs):
+    return statistics.mean(one == other for one, other in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_acceptance_and_text(name, trained, plain_texts, report):
+    pair = trained[name]
+    flags = ["--spec-policy", "fixed", "--spec-draft-n-max", pair.num_drafts]
+    served = serve_workloads(pair.target_path, *flags, *(["-md", pair.draft_path] if pair.draft_path else []))
+    shares = {}
+    for workload, (answers, ours) in served.items():
+        expected = simulate_all(pair, plain_texts[workload])
+        shares[workload] = share_equal(ours, expected)
+        report(
+            f"{name}, {workload} prompts: accepted {total(ours)}, PyTorch {total(expected)}, "
+            f"the same counts for {shares[workload]:.0%} of prompts"
+        )
+        assert answers == [answer for _, answer, _ in plain_texts[workload]]
+        assert abs(total(ours).rate - total(expected).rate) <= ACCEPTANCE_LIMIT
+        assert ACCEPTANCE_FLOOR <= total(ours).rate <= ACCEPTANCE_CEILING
+    assert shares["short"] >= MIN_SHARE_EQUAL
+
+    for mistake in MISTAKES:
+        mistaken = simulate_all(pair, plain_texts["short"], mistake)
+        share = share_equal(served["short"][1], mistaken)
+        report(f"  with {mistake.__name__}: PyTorch {total(mistaken)}, the same counts for {share:.0%}")
+        assert share < MIN_SHARE_EQUAL
