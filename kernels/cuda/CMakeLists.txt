@@ -34,8 +34,8 @@ foreach(TILE_ROWS 256 192 128 96 64 32 16 8)
 endforeach()
 
 add_library(outrider_cuda MODULE
-  ${product_kernels} attention.cu delta_decode.cu delta_prefill.cu experts.cu queue.cu repack.cu sampler.cu
-  step_copy.cu stream.cu backend.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp step_plan.cpp)
+  ${product_kernels} attention.cu delta_decode.cu delta_prefill.cu drafting.cu experts.cu queue.cu repack.cu
+  sampler.cu step_copy.cu stream.cu backend.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp step_plan.cpp)
 target_link_libraries(outrider_cuda PRIVATE outrider_options CUDA::cudart_static Threads::Threads)
 target_compile_options(outrider_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-gencode=arch=compute_90a,code=sm_90a>"

@@ -34,9 +34,9 @@ struct Scratch {
   float2* partial_sums;  // [partial rows][heads]: the highest score (base 2), and the sum of weights relative to it
 };
 
-Scratch carve(const StepLimits& limits, Carver& carver) {
-  const size_t num_heads = limits.attention->num_heads;
-  const size_t row_values = num_heads * padded_head_size(*limits.attention);
+Scratch carve(const StepLimits& limits, const AttentionShape& shape, Carver& carver) {
+  const size_t num_heads = shape.num_heads;
+  const size_t row_values = num_heads * padded_head_size(shape);
   return {carver.take<__half>(limits.max_rows * row_values), carver.take<float>(max_partial_rows(limits) * row_values),
           carver.take<float2>(max_partial_rows(limits) * num_heads)};
 }
@@ -47,12 +47,23 @@ struct Params {
   Scratch scratch;
   int padded_head;
 
-  __device__ const __half* input_row(int row) const {
-    return static_cast<const __half*>(op.input.data) + static_cast<size_t>(row) * op.shape.input_width();
+  __host__ __device__ int first_prepared_head() const { return op.input.data == nullptr ? op.shape.num_heads : 0; }
+
+  // Heads count through queries, keys and values.
+  __device__ const __half* input(int row, int head) const {
+    const AttentionShape& shape = op.shape;
+    const int cached_head = head - shape.num_heads;
+    const bool is_split = op.keys_values.data != nullptr;
+    if (is_split && cached_head >= 0) {
+      return static_cast<const __half*>(op.keys_values.data) +
+             (static_cast<size_t>(row) * 2 * shape.num_kv_heads + cached_head) * shape.head_size;
+    }
+    const int offset = cached_head < 0 ? head * shape.head_size * (shape.gated ? 2 : 1)
+                                       : shape.query_width() + cached_head * shape.head_size;
+    return static_cast<const __half*>(op.input.data) +
+           static_cast<size_t>(row) * (is_split ? shape.query_width() : shape.input_width()) + offset;
   }
-  __device__ const __half* gate(int row, int head) const {
-    return input_row(row) + (2 * head + 1) * op.shape.head_size;
-  }
+  __device__ const __half* gate(int row, int head) const { return input(row, head) + op.shape.head_size; }
   __device__ __half* output(int row, int head) const {
     return static_cast<__half*>(op.output.data) +
            (static_cast<size_t>(row) * op.shape.num_heads + head) * op.shape.head_size;
@@ -62,7 +73,7 @@ struct Params {
   }
 };
 
-// A warp takes one head of one row at a time, 8 values a lane. Heads count through queries, keys and values.
+// A warp takes one head of one row at a time, 8 values a lane.
 __global__ void __launch_bounds__(kWarps * 32) prepare_kernel(const Params p, uint64_t* stamp) {
   __shared__ float2 turns[kMaxHeadSize / 2];
   __shared__ __align__(16) float unturned[kWarps][kMaxHeadSize];
@@ -84,12 +95,10 @@ __global__ void __launch_bounds__(kWarps * 32) prepare_kernel(const Params p, ui
   wait_for_inputs(stamp);
   if (!is_live) return;
 
-  for (int head = blockIdx.y * kWarps + warp; head < shape.num_heads + 2 * shape.num_kv_heads;
+  for (int head = p.first_prepared_head() + blockIdx.y * kWarps + warp; head < shape.num_heads + 2 * shape.num_kv_heads;
        head += gridDim.y * kWarps) {
     const bool is_query = head < shape.num_heads;
     const bool is_value = head >= shape.num_heads + shape.num_kv_heads;
-    const int offset = is_query ? head * shape.head_size * (shape.gated ? 2 : 1)
-                                : shape.query_width() + (head - shape.num_heads) * shape.head_size;
     const bool has_values = lane * 8 < shape.head_size;
     const float* norm = is_query ? p.op.query_norm : is_value ? nullptr : p.op.key_norm;
     float weights[8] = {};
@@ -98,7 +107,7 @@ __global__ void __launch_bounds__(kWarps * 32) prepare_kernel(const Params p, ui
       for (int i = 0; i < 8; ++i) weights[i] = norm[lane * 8 + i];
     }
     float values[8];
-    unpack_vector(has_values ? load<uint4>(p.input_row(row) + offset + lane * 8) : uint4{}, values);
+    unpack_vector(has_values ? load<uint4>(p.input(row, head) + lane * 8) : uint4{}, values);
 
     if (norm != nullptr) {
       const float scale = rsqrtf(lanes_sum(sum_of_squares(values)) / shape.head_size + p.op.epsilon);
@@ -166,6 +175,10 @@ class Flash {
     for (int task = blockIdx.x; task < num_tasks; task += gridDim.x) {
       item_ = (kSplit ? p_.plan.short_items : p_.plan.long_items)[task / num_kv_heads];
       kv_head_ = task % num_kv_heads;
+      if (p_.op.window > 0) {
+        const int first_key = item_.first_position + item_.first_query / group_ - p_.op.window + 1;
+        item_.first_page = min(item_.end_page, max(item_.first_page, first_key / kPageTokens));
+      }
       const int first_page = threadIdx.x < kSlots ? page_of_tile(threadIdx.x) : -1;
       if (task == blockIdx.x) wait_for_inputs(stamp);
       __syncthreads();
@@ -229,6 +242,21 @@ class Flash {
     __syncthreads();
   }
 
+  // `positions` are those of the lane's two queries.
+  __device__ __forceinline__ void hide_keys(float (&scores)[32], int page, const int (&positions)[2]) const {
+    const int lane_key = page * kPageTokens + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int first = (p_.op.window > 0 ? positions[h] - p_.op.window + 1 : 0) - lane_key;
+      const int last = (p_.op.sees_whole_run ? item_.first_position + item_.num_rows - 1 : positions[h]) - lane_key;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int key = i / 2 * 8 + i % 2;
+        if (key < first || key > last) scores[i / 2 * 4 + h * 2 + i % 2] = -INFINITY;
+      }
+    }
+  }
+
   __device__ __forceinline__ void attend() const {
     const int lane = threadIdx.x % 32;
     const int first_query = item_.first_query + threadIdx.x / 32 * 16 + lane / 4;  // the other is 8 further on
@@ -253,12 +281,7 @@ class Flash {
       pin(scores);
       release_tile(tile, next_page);
 
-      if ((page + 1) * kPageTokens - 1 > earliest_position) {
-#pragma unroll
-        for (int i = 0; i < 32; ++i) {
-          if (page * kPageTokens + i / 4 * 8 + lane % 4 * 2 + i % 2 > positions[i / 2 % 2]) scores[i] = -INFINITY;
-        }
-      }
+      if ((page + 1) * kPageTokens - 1 > earliest_position || p_.op.window > 0) hide_keys(scores, page, positions);
       float shrink[2];
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
@@ -426,19 +449,24 @@ size_t attention_page_bytes(const AttentionShape& shape) {
 }
 
 size_t attention_scratch_bytes(const StepLimits& limits) {
-  Carver carver;
-  if (limits.attention) carve(limits, carver);
-  return carver.used_bytes();
+  size_t num_bytes = 0;
+  for (const std::optional<AttentionShape>& shape : {limits.attention, limits.draft_attention}) {
+    Carver carver;
+    if (shape) carve(limits, *shape, carver);
+    num_bytes = std::max(num_bytes, carver.used_bytes());
+  }
+  return num_bytes;
 }
 
 void launch_attention(StepContext& step, const AttentionOp& op) {
   Carver carver(step.scratch);
-  const Params params{op, step.plan, carve(step.limits, carver), padded_head_size(op.shape)};
+  const Params params{op, step.plan, carve(step.limits, op.shape, carver), padded_head_size(op.shape)};
   // Many rows fill the card by themselves, and then one block a row computes each angle once.
   const bool has_many_rows = step.sizes.num_rows >= 4 * step.queue->num_multiprocessors();
-  const int num_heads = op.shape.num_heads + 2 * op.shape.num_kv_heads;
+  const int num_heads = op.shape.num_heads + 2 * op.shape.num_kv_heads - params.first_prepared_head();
   const dim3 blocks(step.sizes.num_rows, has_many_rows ? 1 : ceil_div(num_heads, kWarps));
   step.queue->launch("attention prepare", prepare_kernel, {blocks, kWarps * 32}, params);
+  if (op.input.data == nullptr) return;
   (params.padded_head == 64    ? launch_flash<64>
    : params.padded_head == 128 ? launch_flash<128>
                                : launch_flash<256>)(step, params);

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <string>
-#include <tuple>
 
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/region.h"
@@ -53,23 +53,29 @@ size_t plan_bytes(const StepLimits& limits) {
 void carve_workspace(StepContext& step, int num_multiprocessors, Carver& carver) {
   const StepLimits& limits = step.limits;
   step.plan = carve_step_plan(limits, carver);
-  step.last_sampled = carver.take<TokenId>(limits.max_runs);
+  step.slot_tokens = carver.take<TokenId>(static_cast<size_t>(limits.max_runs) * kSlotTokens);
   step.partial_sums =
       carver.take<float4>(product_partial_vectors(std::max(limits.max_rows, limits.max_outputs), num_multiprocessors));
-  step.product_arrivals = carver.take<uint32_t>(static_cast<size_t>(num_multiprocessors) * kBandStrips);
+  step.product_arrivals = carver.take<uint32_t>(size_t{2} * num_multiprocessors * kBandStrips);
   step.router_counters = carver.take<uint32_t>(num_router_counters(limits));
-  step.scratch = carver.take<std::byte>(std::max(
-      {Repacker::staging_bytes(limits.max_matrix_inputs), gather_scratch_bytes(limits), attention_scratch_bytes(limits),
-       delta_scratch_bytes(limits), experts_scratch_bytes(limits), Sampler::scratch_bytes(limits)}));
+  step.scratch = carver.take<std::byte>(
+      std::max({Repacker::staging_bytes(limits.max_matrix_inputs), gather_scratch_bytes(limits),
+                attention_scratch_bytes(limits), delta_scratch_bytes(limits), experts_scratch_bytes(limits),
+                draft_scratch_bytes(limits), Sampler::scratch_bytes(limits)}));
 }
 
-// Sizes that cover every step of short runs whose rows and outputs round up to the same powers of two.
+size_t drafts_bytes(const StepLimits& limits) { return sizeof(Draft) * kMaxDrafts * limits.max_runs; }
+
+// Sizes that cover every step of short runs whose rows and runs round up alike: to a power of two or a product's tile.
 StepCounts graph_sizes(const StepCounts& counts, const StepLimits& limits) {
-  const int num_rows = std::min(limits.max_rows, static_cast<int>(std::bit_ceil<unsigned>(counts.num_rows)));
+  const auto power_of_two = [](int count) { return static_cast<int>(std::bit_ceil<unsigned>(count)); };
+  const int ceiling = power_of_two(counts.num_rows);
+  const bool fits_between = ceiling >= 128 && counts.num_rows <= ceiling / 4 * 3;
+  const int num_rows = std::min(limits.max_rows, fits_between ? ceiling / 4 * 3 : ceiling);
   const int num_outputs = std::min(limits.max_outputs, std::max(num_rows, counts.num_outputs));
   return {.num_rows = num_rows,
           .num_outputs = counts.num_outputs > 0 ? num_outputs : 0,
-          .num_short_runs = std::min(num_rows, limits.max_runs),
+          .num_short_runs = std::min({power_of_two(counts.num_short_runs), num_rows, limits.max_runs}),
           .num_split_rows = std::min(num_rows, max_short_rows(limits))};
 }
 
@@ -113,7 +119,7 @@ class CudaBackend final : public Backend {
     Carver carver;
     carve_workspace(step, properties_.multiProcessorCount, carver);
     return {carver.used_bytes(), Repacker::staging_bytes(limits.max_matrix_inputs) + Sampler::staging_bytes(limits) +
-                                     kMaxQueuedSteps * plan_bytes(limits)};
+                                     kMaxQueuedSteps * plan_bytes(limits) + drafts_bytes(limits)};
   }
 
   [[nodiscard]] std::unique_ptr<Region> reserve(size_t max_bytes) override {
@@ -137,6 +143,7 @@ class CudaBackend final : public Backend {
     carve_workspace(step_, properties_.multiProcessorCount, carver);
     repacker_.emplace(device_index_, limits.max_matrix_inputs, step_.scratch);
     sampler_.emplace(limits);
+    drafts_ = make_pinned(drafts_bytes(limits));
     for (PlanStaging& staging : plan_stagings_) {
       staging.bytes = make_pinned(plan_bytes(limits));
       Carver host_carver(staging.bytes.get());
@@ -174,7 +181,7 @@ class CudaBackend final : public Backend {
     } else if (queue_.is_profiling()) {
       queue_.run(queue_.record(ops));
     } else {
-      OwnedGraph& graph = graphs_[{key, step_.sizes.num_rows, step_.sizes.num_outputs}];
+      OwnedGraph& graph = graphs_[{key, step_.sizes.num_rows, step_.sizes.num_short_runs, step_.sizes.num_outputs}];
       if (graph == nullptr) graph = queue_.record(ops);
       queue_.run(graph);
     }
@@ -193,7 +200,7 @@ class CudaBackend final : public Backend {
   void project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) override {
     const int width = matrix.spec().num_outputs();
     launch_product(step_, matrix, bias, input.data, step_.sizes.num_rows,
-                   {stream.residual, width, Epilogue::kAddFloat});
+                   {stream.residual, width, stream.replaces ? Epilogue::kStoreFloat : Epilogue::kAddFloat});
     launch_norm(step_, stream, width);
   }
 
@@ -208,9 +215,20 @@ class CudaBackend final : public Backend {
 
   void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) override {
     if (step_.sizes.num_outputs == 0) return;
-    const void* rows = launch_gather_outputs(step_, input, head.spec().num_inputs);
-    launch_product(step_, head, bias, rows, step_.sizes.num_outputs,
+    launch_gather(step_, input, head.spec().num_inputs, step_.sizes.num_outputs, {}, step_.scratch);
+    launch_product(step_, head, bias, step_.scratch, step_.sizes.num_outputs,
                    {logits, head.spec().num_outputs(), Epilogue::kStoreFloat});
+  }
+
+  void pair_with_previous(const PairOp& op) override { launch_pair(step_, op); }
+  void remember(const HiddenRows& hidden) override { launch_remember(step_, hidden); }
+  void draft(const DraftOp& op) override { launch_draft(step_, op, reinterpret_cast<Draft*>(drafts_.get())); }
+
+  [[nodiscard]] std::array<Draft, kMaxDrafts> read_drafts(int slot) override {
+    queue_.synchronize();
+    std::array<Draft, kMaxDrafts> drafts;
+    std::memcpy(drafts.data(), drafts_.get() + slot * sizeof(drafts), sizeof(drafts));
+    return drafts;
   }
 
   void sample(float* logits, std::span<const SampleRequest> requests) override {
@@ -241,10 +259,11 @@ class CudaBackend final : public Backend {
   StepContext step_;
   std::optional<Repacker> repacker_;
   std::optional<Sampler> sampler_;
+  PinnedBytes drafts_;
   std::array<PlanStaging, kMaxQueuedSteps> plan_stagings_;
   size_t num_steps_ = 0;
   bool is_replayable_ = false;
-  std::map<std::tuple<int, int, int>, OwnedGraph> graphs_;  // by key, rows and outputs
+  std::map<std::array<int, 4>, OwnedGraph> graphs_;  // by key, rows, runs and outputs
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ struct StepContext {
   StepPlan plan{};  // on the device
   // What launches are sized for. In a step that may be replayed these are upper bounds, and the plan has the truth.
   StepCounts sizes{};
-  TokenId* last_sampled = nullptr;  // [max_runs]
+  TokenId* slot_tokens = nullptr;  // [max_runs][kSlotTokens]
   std::byte* scratch = nullptr;
   // These are not scratch: each is zero between kernels, or is used while another op's scratch is live.
   float4* partial_sums = nullptr;
@@ -34,6 +34,7 @@ struct ProductOutput {
   void* data;
   int stride;
   Epilogue epilogue;  // a gated matrix chooses its own
+  int first_column = 0;
 };
 
 size_t product_partial_vectors(int max_rows, int num_multiprocessors);
@@ -64,8 +65,14 @@ void launch_embed(StepContext& step, const Matrix& table, float* residual);
 // residual += the weighted expert outputs, if any; then the norm.
 void launch_norm(StepContext& step, const Stream& stream, int width, const ExpertSum& experts = {});
 size_t gather_scratch_bytes(const StepLimits& limits);
-// Copies the rows that need logits to the scratch, and returns them.
-const void* launch_gather_outputs(StepContext& step, Activations input, int width);
+// The same rows of every short run; with a count of 0, the step's output rows instead.
+struct RunRows {
+  int first = 0;
+  int count = 0;
+};
+
+// Copies them side by side, and fills up to `num_rows` with others.
+void launch_gather(StepContext& step, Activations input, int width, int num_rows, RunRows run_rows, void* output);
 
 // attention.cu
 size_t attention_page_bytes(const AttentionShape& shape);
@@ -77,6 +84,13 @@ size_t delta_slot_bytes(const DeltaNetShape& shape);
 size_t delta_scratch_bytes(const StepLimits& limits);
 void launch_delta_decode(StepContext& step, const DeltaNetOp& op);
 void launch_delta_prefill(StepContext& step, const DeltaNetOp& op);
+
+// drafting.cu
+void launch_pair(StepContext& step, const PairOp& op);
+void launch_remember(StepContext& step, const HiddenRows& hidden);
+size_t draft_scratch_bytes(const StepLimits& limits);
+// `drafts` is [max_runs][kMaxDrafts] in page-locked memory.
+void launch_draft(StepContext& step, const DraftOp& op, Draft* drafts);
 
 // experts.cu
 size_t num_router_counters(const StepLimits& limits);

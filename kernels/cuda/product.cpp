@@ -56,6 +56,11 @@ CUtensorMap make_input_map(const void* input, int num_inputs, int num_rows, int 
   return map;
 }
 
+int max_blocks(const Queue& queue, int tile_rows) {
+  static const int double_from = tuning("T_DOUBLE", 32);
+  return queue.num_multiprocessors() * (tile_rows >= double_from && tile_rows <= 64 ? 2 : 1);
+}
+
 // Returns the number of blocks. Up to kInvariantRows rows, the result depends on the matrix and the card alone.
 int share_last_round(ProductParams& params, int tile_rows, int num_multiprocessors) {
   const int num_tiles = params.num_bands * params.num_row_tiles;
@@ -84,9 +89,11 @@ void launch(Queue& queue, const MatrixSpec& spec, ProductParams& params, int til
     if (segment.weights.num_bands == 0) continue;
     params.slot_bytes = std::max(params.slot_bytes, block_bytes(segment.weights.format));
   }
-  static const int light_rows = tuning("T_LIGHT_ROWS", 32);
+  static const int light_rows = tuning("T_LIGHT_ROWS", 64);
   static const int light_bytes = tuning("T_LIGHT_BYTES", kLightSharedBytes);
-  const int budget_bytes = tile_rows <= light_rows ? light_bytes : kHeavySharedBytes;
+  const int budget_bytes = tile_rows > light_rows ? kHeavySharedBytes
+                           : tile_rows <= 16      ? light_bytes
+                                                  : kLightSharedBytes;
   params.num_slots = std::min(kMaxWeightSlots, (budget_bytes - geometry.weights_offset()) / params.slot_bytes);
   // Taking the whole budget keeps a third block off the multiprocessor, and so spreads each product evenly.
   queue.launch(queue.is_profiling() ? describe(spec, tile_rows) : "product", kernel_for_at_least(tile_rows).kernel(),
@@ -110,7 +117,9 @@ ProductSegment pass_segment(const Matrix& matrix, int pass) {
 }  // namespace
 
 size_t product_partial_vectors(int max_rows, int num_multiprocessors) {
-  return size_t{2} * num_multiprocessors * kBandRows * kernel_for_at_least(max_rows).num_rows / 4;
+  const int tile_rows = kernel_for_at_least(max_rows).num_rows;
+  const int multiprocessor_rows = std::max(tile_rows, 2 * std::min(tile_rows, 64));  // light blocks may come in twos
+  return size_t{2} * num_multiprocessors * kBandRows * multiprocessor_rows / 4;
 }
 
 void launch_product(StepContext& step, const Matrix& matrix, const float* bias, const void* input, int num_rows,
@@ -122,7 +131,7 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     if (spec.gated) {
       params.segments[0] = pass_segment(matrix, pass);
     } else {
-      int first_output = 0;
+      int first_output = output.first_column;
       ProductSegment* next = params.segments;
       for (const PackedMatrix::Segment& segment : packed(matrix).segments()) {
         *next++ = {segment.packed, output.epilogue, first_output, spec.num_inputs};
@@ -140,7 +149,7 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     params.arrivals = step.product_arrivals;
     static const int prefetch = tuning("T_PREFETCH", 0);
     params.prefetch_blocks = tile_rows <= 64 ? prefetch : 0;
-    const int num_blocks = share_last_round(params, tile_rows, step.queue->num_multiprocessors());
+    const int num_blocks = share_last_round(params, tile_rows, max_blocks(*step.queue, tile_rows));
     launch(*step.queue, spec, params, tile_rows, num_blocks);
   }
 }
@@ -165,7 +174,7 @@ void launch_expert_product(StepContext& step, const ExpertProduct& product, cons
     params.input = product.input;
     params.input_stride = product.input_stride;
     params.pairs_per_input_row = product.pairs_per_input_row;
-    launch(*step.queue, product.routed->spec(), params, tile_rows, step.queue->num_multiprocessors());
+    launch(*step.queue, product.routed->spec(), params, tile_rows, max_blocks(*step.queue, tile_rows));
   }
 }
 

@@ -76,14 +76,14 @@ struct ProductGeometry {
   int num_rows;
 
   // Light kernels leave room on a multiprocessor for the next product to start fetching its weights.
-  [[nodiscard]] __host__ __device__ constexpr bool is_light() const { return num_rows <= 32; }
+  [[nodiscard]] __host__ __device__ constexpr bool is_light() const { return num_rows <= 64; }
   [[nodiscard]] __host__ __device__ constexpr int num_threads() const { return is_light() ? 320 : 384; }
   // The ring of inputs in shared memory.
   [[nodiscard]] __host__ __device__ constexpr int stage_panels() const {
-    return num_rows <= 16 ? 4 : num_rows <= 64 ? 2 : 1;
+    return num_rows <= 16 ? 4 : num_rows <= 32 ? 2 : 1;
   }
   [[nodiscard]] __host__ __device__ constexpr int num_stages() const {
-    return num_rows == 16 || num_rows == 32 ? 3 : num_rows == 96 || num_rows == 128 ? 6 : 4;
+    return num_rows >= 16 && num_rows <= 64 ? 3 : num_rows == 96 || num_rows == 128 ? 6 : 4;
   }
   [[nodiscard]] __host__ __device__ constexpr int panel_bytes() const { return num_rows * 128; }
   [[nodiscard]] __host__ __device__ constexpr int stage_bytes() const { return stage_panels() * panel_bytes(); }

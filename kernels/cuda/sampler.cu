@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/device/ranking.cuh"
+#include "kernels/cuda/device/drawing.cuh"
 
 namespace outrider::kernels::cuda {
 
@@ -14,6 +14,7 @@ struct Sampler::Row {
 
 struct Sampler::Result {
   TokenLogprob chosen;
+  bool stands;
   TokenLogprob top[kMaxTopLogprobs];
 };
 
@@ -26,23 +27,33 @@ size_t max_adjustments(const StepLimits& limits) {
   return std::max<size_t>(limits.vocab_size, size_t{1024} * limits.max_outputs);
 }
 
+struct Choice {
+  TokenId token;
+  int slot;
+  int draft_index;
+};
+
 struct Scratch {
   float* raw_logits;    // [outputs][vocabulary]: a copy for log-probabilities, when the logits are adjusted
   RankKey* slice_best;  // [outputs][kNumSlices]
+  Choice* choices;      // [outputs]
 };
 
 Scratch carve(const StepLimits& limits, Carver& carver) {
   const size_t num_rows = limits.max_outputs;
-  return {carver.take<float>(num_rows * limits.vocab_size), carver.take<RankKey>(num_rows * kNumSlices)};
+  return {carver.take<float>(num_rows * limits.vocab_size), carver.take<RankKey>(num_rows * kNumSlices),
+          carver.take<Choice>(num_rows)};
 }
 
 struct Params {
   float* logits;
   RankKey* slice_best;
+  Choice* choices;
+  StepPlan plan;
   const Sampler::Row* rows;
   Sampler::Result* results;
   const TokenAdjustment* adjustments;
-  TokenId* last_sampled;
+  TokenId* slot_tokens;
   int vocab_size;
   int first_row;
 
@@ -74,75 +85,39 @@ __global__ void __launch_bounds__(kThreads) adjust_kernel(const Params p, uint64
   const TokenAdjustment* adjustments = p.adjustments + row.first_adjustment;
   TokenAdjustment entry = threadIdx.x < row.num_adjustments ? adjustments[threadIdx.x] : TokenAdjustment{};
   wait_for_inputs(stamp);
-  const TokenId pending = row.settings.count_last_sampled ? p.last_sampled[row.settings.slot] : -1;
-  bool saw_pending = false;
+  // The slot's tokens that the host could not count, as a bit for each.
+  const SampleSettings& settings = row.settings;
+  const uint32_t pending = ((1U << settings.num_counted_drafts) - 1)
+                               << (settings.draft_index + 1 - settings.num_counted_drafts) |
+                           (settings.count_last_sampled ? 1U : 0U);
+  __shared__ TokenId tokens[kSlotTokens];
+  __shared__ uint32_t unlisted;
+  if (threadIdx.x < kSlotTokens) tokens[threadIdx.x] = p.slot_tokens[settings.slot * kSlotTokens + threadIdx.x];
+  if (threadIdx.x == 0) unlisted = pending;
+  __syncthreads();
+  const auto occurrences = [&](TokenId token) {
+    uint32_t found = 0;
+    for (uint32_t rest = pending; rest != 0; rest &= rest - 1)
+      found |= tokens[__ffs(rest) - 1] == token ? rest & -rest : 0;
+    return found;
+  };
+
   for (int i = threadIdx.x; i < row.num_adjustments; i += kThreads) {
     if (i >= kThreads) entry = adjustments[i];
-    saw_pending |= entry.token == pending;
-    adjust(p.row_logits()[entry.token], entry.bias, entry.count + (entry.token == pending), row.settings);
+    const uint32_t found = occurrences(entry.token);
+    if (found != 0) atomicAnd(&unlisted, ~found);
+    adjust(p.row_logits()[entry.token], entry.bias, entry.count + __popc(found), settings);
   }
-  if (!__syncthreads_or(saw_pending) && pending >= 0 && threadIdx.x == 0) {
-    adjust(p.row_logits()[pending], 0, 1, row.settings);
-  }
+  __syncthreads();
+  if (threadIdx.x >= kSlotTokens || (unlisted >> threadIdx.x & 1) == 0) return;
+  const uint32_t found = occurrences(tokens[threadIdx.x]);
+  if (__ffs(found) - 1 == threadIdx.x) adjust(p.row_logits()[tokens[threadIdx.x]], 0, __popc(found), settings);
 }
 
-// A warp for each slice.
-__global__ void __launch_bounds__(kThreads) slice_kernel(const Params p, uint64_t* stamp) {
+__global__ void __launch_bounds__(kSliceThreads) slice_kernel(const Params p, uint64_t* stamp) {
   let_next_kernel_start();
   wait_for_inputs(stamp);
-  const int first = blockIdx.y * kThreads + threadIdx.x;
-  RankKey best = 0;
-#pragma unroll 16
-  for (int token = first; token < p.vocab_size; token += kSliceStride) {
-    best = max(best, rank_key(p.row_logits()[token], token));
-  }
-  best = warp_best(best);
-  if (threadIdx.x % 32 == 0) p.slice_best[p.row() * kNumSlices + first / 32] = best;
-}
-
-// The candidate's entry in the draw, or 0 if min-p removes it.
-__device__ RankKey draw_key(RankKey key, RankKey best, const SampleSettings& settings) {
-  const float logit = key_logit(key);
-  if (key != best && (logit == -INFINITY || (settings.min_p > 0 && logit < key_logit(best) + logf(settings.min_p)))) {
-    return 0;
-  }
-  const float noise = -logf(-logf(sampling_uniform(settings.seed, settings.draw, key_token(key))));
-  return rank_key((key >> 32 == best >> 32 ? 0 : (logit - key_logit(best)) / settings.temperature) + noise,
-                  key_token(key));
-}
-
-// The usual case: a top-k small enough to rank outright.
-__device__ RankKey draw_among_few(const RowRanker& ranker, int count, const SampleSettings& settings) {
-  __shared__ float masses[kMaxRanked];
-  const RankKey* ranked = ranker.rank_best(count);
-  if (threadIdx.x < count) masses[threadIdx.x] = ranker.relative_mass(ranked[threadIdx.x]);
-  __syncthreads();
-  if (threadIdx.x >= count) return 0;
-  float before = 0;
-  float total = 0;
-  for (int i = 0; i < count; ++i) {
-    if (i == threadIdx.x) before = total;
-    total += masses[i];
-  }
-  const bool kept = threadIdx.x == 0 || settings.top_p >= 1 || before < settings.top_p * total;
-  return kept ? draw_key(ranked[threadIdx.x], ranker.best(), settings) : 0;
-}
-
-__device__ RankKey draw_among_many(const RowRanker& ranker, int count, int vocab_size, const SampleSettings& settings) {
-  RankKey floor = count < vocab_size ? ranker.find_kth(count) : 0;
-  if (settings.top_p < 1) {
-    constexpr float kWholeMass = 0x1p31F;
-    const float scale = kWholeMass / ranker.mass_from(floor);
-    const auto weight = [&](RankKey key) {
-      return key >= floor ? __float2uint_rn(ranker.relative_mass(key) * scale) : 0;
-    };
-    floor = max(floor, ranker.find_floor(max(1U, __float2uint_rn(settings.top_p * kWholeMass)), weight));
-  }
-  RankKey winner = 0;
-  ranker.for_each([&](RankKey key) {
-    if (key >= floor) winner = max(winner, draw_key(key, ranker.best(), settings));
-  });
-  return winner;
+  find_slice_best(p.row_logits(), p.vocab_size, p.slice_best + p.row() * kNumSlices);
 }
 
 __global__ void __launch_bounds__(kRankThreads) choose_kernel(const Params p, uint64_t* stamp) {
@@ -152,15 +127,26 @@ __global__ void __launch_bounds__(kRankThreads) choose_kernel(const Params p, ui
   wait_for_inputs(stamp);
   const RowRanker ranker(p.row_logits(), p.vocab_size, p.slice_best + p.row() * kNumSlices,
                          *reinterpret_cast<RankShared*>(rank_shared));
-  const int count = settings.top_k > 0 ? min(settings.top_k, p.vocab_size) : p.vocab_size;
-  RankKey winner = ranker.best();
-  if (settings.temperature > 0 && count > 1) {
-    winner = ranker.block_best(count <= kMaxRanked ? draw_among_few(ranker, count, settings)
-                                                   : draw_among_many(ranker, count, p.vocab_size, settings));
-  }
+  const TokenId token = draw(ranker, p.vocab_size, settings, nullptr);
   if (threadIdx.x > 0) return;
-  p.last_sampled[settings.slot] = key_token(winner);
-  p.results[p.row()].chosen = {key_token(winner), 0};
+  p.choices[p.row()] = {token, settings.slot, settings.draft_index};
+  if (settings.draft_index == 0) p.slot_tokens[settings.slot * kSlotTokens] = token;
+  p.results[p.row()].chosen = {token, 0};
+  p.results[p.row()].stands = settings.draft_index == 0;
+}
+
+// The block of each sequence's first row follows its drafts for as long as they were what was chosen.
+__global__ void accept_kernel(const Params p, uint64_t* stamp) {
+  let_next_kernel_start();
+  wait_for_inputs(stamp);
+  if (p.choices[blockIdx.x].draft_index != 0) return;
+  const int row = blockIdx.x + 1 + threadIdx.x;
+  const Choice choice = row < gridDim.x ? p.choices[row] : Choice{};
+  const bool agrees = choice.draft_index != 0 &&
+                      p.choices[row - 1].token == resolve_token(p.plan.rows[p.plan.output_rows[row]], p.slot_tokens);
+  const int num_accepted = __ffs(~__ballot_sync(kAllLanes, agrees)) - 1;
+  if (threadIdx.x < num_accepted) p.results[row].stands = true;
+  if (threadIdx.x + 1 == num_accepted) p.slot_tokens[choice.slot * kSlotTokens] = choice.token;
 }
 
 __global__ void __launch_bounds__(kRankThreads) logprobs_kernel(const Params p, uint64_t* stamp) {
@@ -177,7 +163,7 @@ __global__ void __launch_bounds__(kRankThreads) logprobs_kernel(const Params p, 
   };
   Sampler::Result& result = p.results[p.row()];
   if (threadIdx.x == 0) {
-    const TokenId chosen = p.last_sampled[settings.slot];
+    const TokenId chosen = p.choices[p.row()].token;
     result.chosen.logprob = logprob(rank_key(p.row_logits()[chosen], chosen));
   }
   const int count = min(settings.num_top_logprobs, p.vocab_size);
@@ -222,13 +208,14 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
   Carver carver(step.scratch);
   const Scratch scratch = carve(step.limits, carver);
   const int vocab_size = step.limits.vocab_size;
-  Params params{
-      logits, scratch.slice_best, mailbox.rows, mailbox.results, mailbox.adjustments, step.last_sampled, vocab_size, 0};
+  Params params{logits,          scratch.slice_best,  scratch.choices,  step.plan,  mailbox.rows,
+                mailbox.results, mailbox.adjustments, step.slot_tokens, vocab_size, 0};
 
   const bool wants_logprobs =
       std::ranges::any_of(requests, [](const SampleRequest& r) { return r.settings.num_top_logprobs >= 0; });
-  const bool adjusts = std::ranges::any_of(
-      requests, [](const SampleRequest& r) { return !r.adjustments.empty() || r.settings.count_last_sampled; });
+  const bool adjusts = std::ranges::any_of(requests, [](const SampleRequest& r) {
+    return !r.adjustments.empty() || r.settings.count_last_sampled || r.settings.num_counted_drafts > 0;
+  });
   if (wants_logprobs && adjusts) {
     queue.fence();
     check(cudaMemcpyAsync(scratch.raw_logits, logits, requests.size() * vocab_size * sizeof(float),
@@ -254,10 +241,13 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
   }
 
   if (num_rows > 0) {
-    const LaunchShape slices{dim3(num_rows, kSliceStride / kThreads), kThreads};
+    const LaunchShape slices{dim3(num_rows, kSliceStride / kSliceThreads), kSliceThreads};
     const LaunchShape rows{num_rows, kRankThreads, sizeof(RankShared)};
     queue.launch("sample slices", slice_kernel, slices, params);
     queue.launch("sample choose", choose_kernel, rows, params);
+    if (std::ranges::any_of(requests, [](const SampleRequest& r) { return r.settings.draft_index > 0; })) {
+      queue.launch("sample accept", accept_kernel, {num_rows, 32}, params);
+    }
     if (wants_logprobs && adjusts) {
       params.logits = scratch.raw_logits;
       queue.launch("sample slices", slice_kernel, slices, params);
@@ -277,6 +267,7 @@ std::vector<SampleResult> Sampler::collect() {
   for (size_t row = 0; row < results.size(); ++row) {
     const Result& result = mailbox.results[row];
     results[row].chosen = result.chosen;
+    results[row].stands = result.stands;
     results[row].top.assign(result.top, result.top + std::max(0, mailbox.rows[row].settings.num_top_logprobs));
   }
   return results;

@@ -7,9 +7,15 @@ namespace {
 
 int num_pages_for(int num_tokens) { return ceil_div(num_tokens, kPageTokens); }
 
-int group_size(const StepLimits& limits) {
-  return limits.attention ? limits.attention->num_heads / limits.attention->num_kv_heads : 1;
+int group_size(const std::optional<AttentionShape>& shape) {
+  return shape ? shape->num_heads / shape->num_kv_heads : 1;
 }
+
+const std::optional<AttentionShape>& attention_of(const StepLayout& layout, const StepLimits& limits) {
+  return layout.is_drafting ? limits.draft_attention : limits.attention;
+}
+
+bool has_pages(const StepLimits& limits) { return limits.attention || limits.draft_attention; }
 
 // Where a short run's pages are cut. With `uniform_pages` at 0 the cuts depend on nothing but the position, which keeps
 // rows independent of their companions; they start close, to spread short contexts over the card, and widen so that
@@ -34,14 +40,15 @@ bool is_short(const Run& run) { return run.num_rows <= kMaxShortRunRows; }
 int num_pages_of(const Run& run) { return num_pages_for(run.first_position + run.num_rows); }
 
 // Larger steps have work enough to fill the card with fewer, longer splits.
-Splitter choose_splitter(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors) {
+Splitter choose_splitter(const StepLayout& layout, const StepLimits& limits, int num_kv_heads,
+                         int num_multiprocessors) {
   if (layout.num_rows() <= kInvariantRows) return {};
   const auto sum_short_runs = [&](auto term) {
     int64_t sum = 0;
     for (const Run& run : layout.runs) sum += is_short(run) ? term(run) : 0;
     return sum;
   };
-  const int64_t num_head_pages = sum_short_runs(num_pages_of) * limits.attention->num_kv_heads;
+  const int64_t num_head_pages = sum_short_runs(num_pages_of) * num_kv_heads;
   Splitter splitter{std::max(2, static_cast<int>(ceil_div(num_head_pages, 4 * num_multiprocessors)))};
   const auto partial_rows = [&](const Run& run) { return run.num_rows * splitter.count(num_pages_of(run)); };
   while (sum_short_runs(partial_rows) > max_partial_rows(limits)) splitter.uniform_pages *= 2;
@@ -49,19 +56,26 @@ Splitter choose_splitter(const StepLayout& layout, const StepLimits& limits, int
 }
 
 void plan_attention(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors, const StepPlan& plan) {
+  const std::optional<AttentionShape>& shape = attention_of(layout, limits);
+  if (!shape) return;
   StepCounts& counts = *plan.counts;
-  const Splitter splitter = choose_splitter(layout, limits, num_multiprocessors);
-  const int group = group_size(limits);
+  const Splitter splitter = choose_splitter(layout, limits, shape->num_kv_heads, num_multiprocessors);
+  const int group = group_size(shape);
   int first_row = 0;
   int first_partial = 0;
   for (const Run& run : layout.runs) {
     const int num_queries = run.num_rows * group;
+    // A drafter's rows may see their whole run.
+    const auto pages_seen_by = [&](int num_tokens) {
+      return num_pages_for(run.first_position + (layout.is_drafting ? run.num_rows : num_tokens));
+    };
     const int num_splits = is_short(run) ? splitter.count(num_pages_of(run)) : 0;
     const int item_queries = is_short(run) ? kShortAttentionRows : kLongAttentionRows;
     for (int query = 0; query < num_queries; query += item_queries) {
-      AttentionItem item{first_row, run.first_position, query, std::min(num_queries, query + item_queries),
-                         run.first_page};
-      const int num_pages = num_pages_for(run.first_position + ceil_div(item.end_query, group));
+      AttentionItem item{
+          first_row,     run.first_position, run.num_rows, query, std::min(num_queries, query + item_queries),
+          run.first_page};
+      const int num_pages = pages_seen_by(ceil_div(item.end_query, group));
       if (!is_short(run)) {
         item.end_page = num_pages;
         plan.long_items[counts.num_long_items++] = item;
@@ -75,7 +89,7 @@ void plan_attention(const StepLayout& layout, const StepLimits& limits, int num_
       }
     }
     for (int token = 0; is_short(run) && token < run.num_rows; ++token, first_partial += num_splits) {
-      const int num_seen_splits = splitter.count(num_pages_for(run.first_position + token + 1));
+      const int num_seen_splits = splitter.count(pages_seen_by(token + 1));
       plan.split_rows[counts.num_split_rows++] = {first_row + token, first_partial, num_seen_splits};
     }
     first_row += run.num_rows;
@@ -99,7 +113,9 @@ void check_limits(const StepLayout& layout, const StepLimits& limits) {
               layout.pages.size() <= max_pages(limits);
   for (const Run& run : layout.runs) {
     fits = fits && run.slot < limits.max_runs &&
-           (!limits.attention || run.first_position + run.num_rows <= limits.max_context_tokens);
+           (!has_pages(limits) || run.first_position + run.num_rows <= limits.max_context_tokens) &&
+           (is_short(run) || (!layout.is_drafting && run.num_drafts == 0 && run.num_accepted_drafts == 0)) &&
+           (!limits.delta_net || std::max(run.num_drafts, run.num_accepted_drafts) <= limits.delta_net->max_drafts);
   }
   if (!fits) throw BackendError("a step is empty, or larger than the backend was prepared for");
 }
@@ -115,12 +131,13 @@ int max_partial_rows(const StepLimits& limits) {
 int max_delta_chunks(const StepLimits& limits) { return limits.max_rows / kDeltaChunkRows + max_long_runs(limits); }
 
 StepPlan carve_step_plan(const StepLimits& limits, Carver& carver) {
-  const int group = group_size(limits);
+  const int group = std::max(group_size(limits.attention), group_size(limits.draft_attention));
   return {
       .counts = carver.take<StepCounts>(1),
       .output_rows = carver.take<int>(limits.max_outputs),
       .short_runs = carver.take<RunPlan>(limits.max_runs),
       .long_runs = carver.take<RunPlan>(max_long_runs(limits)),
+      .draft_sampling = carver.take<SampleSettings>(limits.max_runs),
       .split_rows = carver.take<SplitRow>(max_short_rows(limits)),
       .chunks = carver.take<DeltaChunk>(max_delta_chunks(limits)),
       .long_items = carver.take<AttentionItem>(limits.max_rows * group / kLongAttentionRows + max_long_runs(limits)),
@@ -137,9 +154,13 @@ void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num
   counts = {.num_outputs = static_cast<int>(layout.output_rows.size())};
   std::ranges::copy(layout.output_rows, plan.output_rows);
   std::ranges::copy(layout.pages, plan.pages);
+  for (size_t i = 0; layout.is_drafting && i < layout.runs.size(); ++i) {
+    plan.draft_sampling[i] = i < layout.draft_sampling.size() ? layout.draft_sampling[i] : SampleSettings{};
+  }
 
   for (const Run& run : layout.runs) {
-    const RunPlan planned{counts.num_rows, run.num_rows, run.first_position, run.slot, counts.num_chunks};
+    const RunPlan planned{counts.num_rows,   run.num_rows,   run.first_position,     run.slot,
+                          counts.num_chunks, run.num_drafts, run.num_accepted_drafts};
     if (is_short(run)) {
       plan.short_runs[counts.num_short_runs++] = planned;
     } else {
@@ -149,12 +170,13 @@ void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num
       plan.long_runs[counts.num_long_runs++] = planned;
     }
     for (int position = run.first_position; position < run.first_position + run.num_rows; ++position) {
-      const int page = limits.attention ? layout.pages[run.first_page + position / kPageTokens] : 0;
+      const int page =
+          has_pages(limits) && !layout.pages.empty() ? layout.pages[run.first_page + position / kPageTokens] : 0;
       plan.rows[counts.num_rows] = {layout.tokens[counts.num_rows], position, run.slot, page};
       counts.num_rows += 1;
     }
   }
-  if (limits.attention) plan_attention(layout, limits, num_multiprocessors, plan);
+  plan_attention(layout, limits, num_multiprocessors, plan);
 }
 
 }  // namespace outrider::kernels::cuda

@@ -41,12 +41,15 @@ struct alignas(16) RunPlan {
   int first_position;
   int slot;
   int first_chunk;  // long runs only
+  int num_drafts;
+  int num_accepted_drafts;
 };
 
 // Some of a run's queries against some of its pages, for each KV head.
 struct alignas(16) AttentionItem {
   int first_row;  // the run's
   int first_position;
+  int num_rows;
   int first_query;  // query q is token q / group, head q % group of the KV head's group
   int end_query;
   int page_table;  // where the run's starts in StepPlan::pages
@@ -73,6 +76,7 @@ struct StepPlan {
   int* output_rows;
   RunPlan* short_runs;
   RunPlan* long_runs;
+  SampleSettings* draft_sampling;  // for each run of a drafter's pass
   SplitRow* split_rows;
   DeltaChunk* chunks;
   AttentionItem* long_items;
@@ -80,6 +84,13 @@ struct StepPlan {
   AttentionItem* short_items;
   int32_t* pages;
 };
+
+// The tokens that each slot keeps on the device: the last sampled one, then its drafts.
+inline constexpr int kSlotTokens = 1 + kMaxDrafts;
+
+__host__ __device__ inline TokenId resolve_token(const RowPlan& row, const TokenId* slot_tokens) {
+  return row.token >= 0 ? row.token : slot_tokens[row.slot * kSlotTokens + kLastSampled - row.token];
+}
 
 // The most that a step within the limits can need.
 int max_short_rows(const StepLimits& limits);

@@ -1,7 +1,7 @@
 // The kernels that work on whole rows of the residual stream: embedding, adding experts, the norm, picking outputs.
 #include <string>
 
-#include "kernels/cuda/device/weight_formats.cuh"
+#include "kernels/cuda/device/embedding.cuh"
 #include "kernels/cuda/launchers.h"
 
 namespace outrider::kernels::cuda {
@@ -13,49 +13,20 @@ constexpr int kThreads = kWarps * 32;
 struct EmbedParams {
   StepPlan plan;
   PackedSegment table;
-  const TokenId* last_sampled;
+  const TokenId* slot_tokens;
   float* residual;
   int width;
 };
 
-// A warp unpacks one chunk of the token's strip as a product would, and keeps one row of the 16. That spares a second
-// copy of a table that is also the output head.
 __global__ void __launch_bounds__(kThreads) embed_kernel(const EmbedParams p, uint64_t* stamp) {
   let_next_kernel_start();
   wait_for_inputs(stamp);
-  const int row = blockIdx.x;
-  const int lane = threadIdx.x % 32;
-  TokenId token = 0;  // rows that only pad the step get finite values too
-  if (row < p.plan.counts->num_rows) {
-    const RowPlan planned = p.plan.rows[row];
-    token = planned.token == kLastSampled ? p.last_sampled[planned.slot] : planned.token;
-  }
-  if (lane / 4 != token % kStripRows / 2) return;
-
-  const float scale = p.table.row_scales[token];
-  with_format(p.table.format, [&](auto format) {
-    constexpr WeightFormat kFormat = decltype(format)::kValue;
-    constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
-    const int block = blockIdx.y * kWarps + threadIdx.x / 32;
-    for (int index = block; index * block_columns(kFormat) < p.width; index += gridDim.y * kWarps) {
-      const std::byte* strip =
-          p.table.block(token / kBandRows, index) + token % kBandRows / kStripRows * strip_bytes(kFormat);
-      const auto header = Strip<kFormat>::load_header(strip, lane);
-#pragma unroll
-      for (int chunk = 0; chunk < kBlockChunks; ++chunk) {
-        ChunkOperands operands;
-        Strip<kFormat>::unpack(strip, header, chunk, lane, operands);
-#pragma unroll
-        for (int pair = 0; pair < 16; pair += 2) {
-          const int column = (index * kBlockChunks + chunk) * kChunkColumns + pair_column(pair, lane);
-          const float2 values =
-              unpack_halves(token % 2 == 0 ? operands[pair / 4][pair % 4] : operands[pair / 4][pair % 4 + 1]);
-          if (column >= p.width) continue;
-          store(p.residual + static_cast<size_t>(row) * p.width + column, float2{values.x * scale, values.y * scale});
-        }
-      }
-    }
-  });
+  // Rows that only pad the step get finite values too.
+  const TokenId token =
+      blockIdx.x < p.plan.counts->num_rows ? resolve_token(p.plan.rows[blockIdx.x], p.slot_tokens) : 0;
+  float* residual = p.residual + static_cast<size_t>(blockIdx.x) * p.width;
+  look_up_row(p.table, token, p.width, blockIdx.y * kWarps + threadIdx.x / 32, gridDim.y * kWarps,
+              [&](int column, float2 values) { store(residual + column, values); });
 }
 
 struct NormParams {
@@ -83,7 +54,7 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(const NormParams p, uint
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) values[i] = load_vector(p.stream.residual + row_offset, i);
 
-  constexpr int kPairsAtOnce = kVectors <= 2 ? 5 : 1;  // to have their loads in flight together
+  constexpr int kPairsAtOnce = kVectors <= 2 ? 9 : 1;  // to have their loads in flight together
   for (int first = 0; kAddsExperts && first < p.experts.pairs_per_row; first += kPairsAtOnce) {
 #pragma unroll
     for (int j = 0; j < kPairsAtOnce; ++j) {
@@ -106,6 +77,10 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(const NormParams p, uint
     if (column(i) >= p.width) continue;
     const float4 v = values[i];
     if (kAddsExperts) store(p.stream.residual + row_offset + column(i), v);
+    if (p.stream.tap.data != nullptr) {
+      store(static_cast<__half*>(p.stream.tap.data) + static_cast<size_t>(blockIdx.x) * p.stream.tap_stride + column(i),
+            uint2{pack_halves(v.x, v.y), pack_halves(v.z, v.w)});
+    }
     squares += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
   }
   const float scale = rsqrtf(block_sum(squares, scratch) / p.width + p.stream.epsilon);
@@ -132,11 +107,17 @@ struct GatherParams {
   const uint4* input;
   uint4* output;
   int row_vectors;
+  RunRows run_rows;
 };
 
 __global__ void __launch_bounds__(kThreads) gather_kernel(const GatherParams p, uint64_t* stamp) {
   let_next_kernel_start();
-  const int row = blockIdx.x < p.plan.counts->num_outputs ? p.plan.output_rows[blockIdx.x] : 0;
+  int row = 0;
+  if (p.run_rows.count == 0) {
+    if (blockIdx.x < p.plan.counts->num_outputs) row = p.plan.output_rows[blockIdx.x];
+  } else if (const int run = blockIdx.x / p.run_rows.count; run < p.plan.counts->num_short_runs) {
+    row = p.plan.short_runs[run].first_row + p.run_rows.first + blockIdx.x % p.run_rows.count;
+  }
   wait_for_inputs(stamp);
   const int vector = blockIdx.y * kThreads + threadIdx.x;
   if (vector < p.row_vectors) p.output[blockIdx.x * p.row_vectors + vector] = p.input[row * p.row_vectors + vector];
@@ -148,7 +129,7 @@ void launch_embed(StepContext& step, const Matrix& table, float* residual) {
   const int width = table.spec().num_inputs;
   const dim3 blocks(step.sizes.num_rows, ceil_div(width, kWarps * kSpanColumns));
   step.queue->launch("embed", embed_kernel, {blocks, kThreads},
-                     EmbedParams{step.plan, packed(table).segments()[0].packed, step.last_sampled, residual, width});
+                     EmbedParams{step.plan, packed(table).segments()[0].packed, step.slot_tokens, residual, width});
 }
 
 void launch_norm(StepContext& step, const Stream& stream, int width, const ExpertSum& experts) {
@@ -166,12 +147,11 @@ size_t gather_scratch_bytes(const StepLimits& limits) {
   return sizeof(__half) * limits.max_outputs * limits.max_matrix_inputs;
 }
 
-const void* launch_gather_outputs(StepContext& step, Activations input, int width) {
-  const GatherParams params{step.plan, static_cast<const uint4*>(input.data), reinterpret_cast<uint4*>(step.scratch),
-                            width / 8};
-  const dim3 blocks(step.sizes.num_outputs, ceil_div(params.row_vectors, kThreads));
-  step.queue->launch("gather outputs", gather_kernel, {blocks, kThreads}, params);
-  return step.scratch;
+void launch_gather(StepContext& step, Activations input, int width, int num_rows, RunRows run_rows, void* output) {
+  const GatherParams params{step.plan, static_cast<const uint4*>(input.data), static_cast<uint4*>(output), width / 8,
+                            run_rows};
+  const dim3 blocks(num_rows, ceil_div(params.row_vectors, kThreads));
+  step.queue->launch("gather rows", gather_kernel, {blocks, kThreads}, params);
 }
 
 }  // namespace outrider::kernels::cuda

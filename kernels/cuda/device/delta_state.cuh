@@ -13,11 +13,24 @@ inline constexpr int kDeltaThreads = 256;                   // hold one head's s
 inline constexpr int kHeadChannels = 3 * kDeltaHead;        // its query, key and value
 inline constexpr float kQueryScale = 0.08838834764831845F;  // 1 / sqrt(kDeltaHead)
 
+// What a draft did to the matrix: matrix = decay * matrix + updates * key'.
+struct alignas(16) LoggedDraft {
+  float key[kDeltaHead];
+  float updates[kDeltaHead];
+  float decay;
+};
+
 // The matrix is stored transposed, a row for each value, and dealt to threads as a product's sums are (warpgroup.cuh):
-// [16][kDeltaThreads] float4. After it come the last inputs of the convolution, [kConvHistory][kHeadChannels] halves.
-// Each value head keeps its own copy of those for its query and key, so no block reads what another writes.
+// [16][kDeltaThreads] float4. After it come [max_drafts] logged drafts, and then the convolution's last inputs followed
+// by those drafts', [kConvHistory + max_drafts][kHeadChannels] halves. Each value head keeps its own copy of the inputs
+// for its query and key, so no block reads what another writes.
 inline constexpr int kDeltaMatrixBytes = kDeltaHead * kDeltaHead * sizeof(float);
-inline constexpr int kDeltaHeadBytes = kDeltaMatrixBytes + kConvHistory * kHeadChannels * sizeof(__half);
+
+__host__ __device__ constexpr int delta_head_bytes(int max_drafts) {
+  return round_up<int>(kDeltaMatrixBytes + max_drafts * sizeof(LoggedDraft) +
+                           (kConvHistory + max_drafts) * kHeadChannels * sizeof(__half),
+                       256);
+}
 
 using DeltaMatrix = float[kDeltaHead / 2];
 
@@ -53,8 +66,12 @@ class DeltaHead {
     return (part * num_key_heads + (part == 2 ? head_ : head_ % num_key_heads)) * kDeltaHead + own % kDeltaHead;
   }
 
+  __device__ __forceinline__ LoggedDraft* log() const {
+    return reinterpret_cast<LoggedDraft*>(state() + kDeltaMatrixBytes);
+  }
+
   __device__ __forceinline__ __half* history(int index, int own) const {
-    return reinterpret_cast<__half*>(state() + kDeltaMatrixBytes) + index * kHeadChannels + own;
+    return reinterpret_cast<__half*>(log() + op_.shape.max_drafts) + index * kHeadChannels + own;
   }
 
   // The convolution's input, from own channel `own` on. Tokens count from the run's first, and go back into the
@@ -62,7 +79,8 @@ class DeltaHead {
   template <typename Vector>
   __device__ __forceinline__ Vector conv_input(int token, int own) const {
     if (token >= 0) return token < run_.num_rows ? load<Vector>(input_row(token) + channel(own)) : Vector{};
-    return run_.first_position == 0 ? Vector{} : load<Vector>(history(token + kConvHistory, own));
+    return run_.first_position == 0 ? Vector{}
+                                    : load<Vector>(history(token + kConvHistory + run_.num_accepted_drafts, own));
   }
 
   __device__ __forceinline__ float4 conv_taps(int own) const {
@@ -91,7 +109,7 @@ class DeltaHead {
 
  private:
   __device__ __forceinline__ std::byte* state() const {
-    return op_.states.base + run_.slot * op_.states.stride_bytes + head_ * kDeltaHeadBytes;
+    return op_.states.base + run_.slot * op_.states.stride_bytes + head_ * delta_head_bytes(op_.shape.max_drafts);
   }
   __device__ __forceinline__ float4* matrix_vectors() const { return reinterpret_cast<float4*>(state()) + threadIdx.x; }
   __device__ __forceinline__ const __half* input_row(int token) const {

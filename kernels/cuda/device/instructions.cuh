@@ -1,4 +1,4 @@
-// Every instruction newer than sm_70 that the kernels use, apart from the tensor cores' (warpgroup.cuh).
+// Every instruction newer than sm_70 that the kernels use, apart from a warpgroup's products (warpgroup.cuh).
 #pragma once
 
 #include <cuda_fp16.h>
@@ -144,7 +144,23 @@ __device__ __forceinline__ uint32_t pack_halves(float low, float high) {
   return packed;
 }
 
-// Four 8 x 8 blocks of halves, transposed on the way. Lane l names row l % 8 of block l / 8.
+// Four 8 x 8 blocks of halves. Lane l names row l % 8 of block l / 8.
+__device__ __forceinline__ void load_blocks(uint32_t (&blocks)[4], uint32_t row_address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])
+               : "r"(row_address)
+               : "memory");
+}
+
+// One warp's product, sums[16][8] += A[16][16] * B[16][8], with the registers laid out as in warpgroup.cuh.
+__device__ __forceinline__ void warp_multiply(float* sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// As load_blocks, with each block transposed on the way.
 __device__ __forceinline__ void load_transposed(uint32_t (&blocks)[4], uint32_t row_address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])

@@ -9,6 +9,10 @@
 #include "kernels/cuda/device/warpgroup.cuh"
 #include "kernels/cuda/device/weight_formats.cuh"
 
+#ifndef WARP_ROWS
+#define WARP_ROWS 16
+#endif
+
 namespace outrider::kernels::cuda {
 
 // One side's place in a ring of buffers, each with a barrier for "filled" and one for "emptied".
@@ -22,6 +26,12 @@ struct Ring {
   __device__ __forceinline__ uint32_t emptied() const { return filled() + 8; }
   __device__ __forceinline__ void wait_filled() const { barrier_wait(filled(), parity); }
   __device__ __forceinline__ void wait_emptied() const { barrier_wait(emptied(), parity ^ 1); }
+  // For a warp that has finished reading the buffer.
+  __device__ __forceinline__ void release(int lane) {
+    __syncwarp();
+    if (lane == 0) barrier_arrive(emptied());
+    advance();
+  }
   __device__ __forceinline__ void advance() {
     if (++index == size) {
       index = 0;
@@ -175,16 +185,57 @@ class Product {
           load<float2>(weights.row_scales + (piece.stored_band * kBandStrips + warp) * kStripRows + lane / 4 * 2);
       float sums[kRows / 2] = {};
       with_format(weights.format, [&](auto format) {
-        accumulate<decltype(format)::kValue>(piece.end_span - piece.first_span, warp, lane, sums);
+        constexpr WeightFormat kFormat = decltype(format)::kValue;
+        if constexpr (kRows <= WARP_ROWS) {
+          accumulate_by_warp<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
+        } else {
+          accumulate_by_warpgroup<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
+        }
       });
       const bool is_whole = piece.end_span - piece.first_span == weights.num_spans;
       if (is_whole || join_parts(p_, piece, warp, lane, sums)) write_results(p_, piece, warp, lane, scales, sums);
     }
   }
 
+  // With few rows, a warpgroup's products cost more in waiting than in arithmetic. A warp's own need no hand-shakes.
+  template <WeightFormat kFormat>
+  __device__ __forceinline__ void accumulate_by_warp(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
+    constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
+    const std::byte* strip = nullptr;
+    typename Strip<kFormat>::Header header;
+    float odd_sums[kRows / 2] = {};  // a second chain, since each product waits for the one before
+#pragma unroll 1
+    for (int span = 0; span < num_spans; ++span) {
+#pragma unroll
+      for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
+        if (chunk % kStagePanels == 0) inputs_.wait_filled();
+        if (chunk % kBlockChunks == 0) {
+          strip = wait_strip(warp, kFormat);
+          header = Strip<kFormat>::load_header(strip, lane);
+        }
+        ChunkOperands operands;
+        Strip<kFormat>::unpack(strip, header, chunk % kBlockChunks, lane, operands);
+#pragma unroll
+        for (int i = 0; i < kRows / 4; ++i) {
+          const int half = i / (kRows / 8);  // of the chunk
+          const int first_row = i % (kRows / 8) * 8;
+          uint32_t inputs[4];
+          load_blocks(inputs, stage_address() + chunk % kStagePanels * kPanelBytes + first_row * kPanelRowBytes +
+                                  panel_offset(lane % 8, half * 4 + lane / 8));
+          warp_multiply(sums + first_row / 2, operands[2 * half], inputs[0], inputs[1]);
+          warp_multiply((kRows <= 16 ? odd_sums : sums) + first_row / 2, operands[2 * half + 1], inputs[2], inputs[3]);
+        }
+        if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
+        if (chunk % kStagePanels == kStagePanels - 1) inputs_.release(lane);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kRows / 2; ++i) sums[i] += odd_sums[i];
+  }
+
   // Each chunk is unpacked while the previous one's products run.
   template <WeightFormat kFormat>
-  __device__ __forceinline__ void accumulate(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
+  __device__ __forceinline__ void accumulate_by_warpgroup(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
     constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
     const std::byte* strip = nullptr;
     typename Strip<kFormat>::Header header;
@@ -196,8 +247,7 @@ class Product {
 #pragma unroll
       for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
         if (chunk % kBlockChunks == 0) {
-          weights_.wait_filled();
-          strip = shared_ + kWeightsOffset + weights_.index * p_.slot_bytes + warp * strip_bytes(kFormat);
+          strip = wait_strip(warp, kFormat);
           header = Strip<kFormat>::load_header(strip, lane);
         }
         ChunkOperands operands;
@@ -213,11 +263,8 @@ class Product {
 #pragma unroll
         for (int step = 0; step < 4; ++step) multiply(sums, operands[step], panel.columns(step));
         commit_products();
-        if (chunk % kBlockChunks == kBlockChunks - 1) {
-          if (lane == 0) barrier_arrive(weights_.emptied());
-          weights_.advance();
-        }
-        wait_products<1>();
+        if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
+        wait_products<kRows == 64 ? 0 : 1>();  // at 64, two blocks share a multiprocessor's registers instead
 
         if (chunk > 0 && chunk % kStagePanels == 0 && lane == 0) barrier_arrive(stage_to_release);
         if (chunk % kStagePanels == kStagePanels - 1) {
@@ -229,6 +276,11 @@ class Product {
       if (lane == 0) barrier_arrive(stage_to_release);
     }
     pin(sums);
+  }
+
+  __device__ __forceinline__ const std::byte* wait_strip(int warp, WeightFormat format) const {
+    weights_.wait_filled();
+    return shared_ + kWeightsOffset + weights_.index * p_.slot_bytes + warp * strip_bytes(format);
   }
 
   __device__ __forceinline__ uint32_t stage_address() const {
@@ -244,7 +296,7 @@ class Product {
 // Two light blocks and one of a small kernel fit a multiprocessor's registers together.
 template <int kRows>
 __global__ void __maxnreg__(kRows <= 16   ? 80
-                            : kRows <= 32 ? 96
+                            : kRows <= 64 ? 96
                                           : 168)
     product_kernel(const __grid_constant__ ProductParams p, uint64_t* stamp) {
   extern __shared__ __align__(1024) std::byte product_shared[];

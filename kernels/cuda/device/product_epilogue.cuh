@@ -91,12 +91,13 @@ __device__ __forceinline__ void write_results(const ProductParams& p, const Piec
   auto* floats = static_cast<float*>(p.output);
   if (segment.epilogue == Epilogue::kGatePairs) {
     for_each_row(halves, [](__half* at, float gate, float up) { *at = to_half(silu(gate) * up); });
-  } else if (segment.epilogue == Epilogue::kAddFloat) {  // the stream's width is even
+  } else if (segment.epilogue == Epilogue::kAddFloat && aligned) {
     for_each_row(floats, [](float* at, float first, float second) { add_pair(at, first, second); });
-  } else if (segment.epilogue == Epilogue::kStoreFloat) {
+  } else if (segment.epilogue == Epilogue::kAddFloat || segment.epilogue == Epilogue::kStoreFloat) {
+    const bool adds = segment.epilogue == Epilogue::kAddFloat;
     for_each_row(floats, [&](float* at, float first, float second) {
-      at[0] = first;
-      if (has_second) at[1] = second;
+      at[0] = adds ? at[0] + first : first;
+      if (has_second) at[1] = adds ? at[1] + second : second;
     });
   } else if (segment.epilogue == Epilogue::kStoreHalf && aligned) {
     for_each_row(halves, [](__half* at, float first, float second) { store(at, pack_halves(first, second)); });

@@ -20,10 +20,35 @@ __device__ __forceinline__ RankKey warp_best(RankKey key) {
   return RankKey{high} << 32 | warp_max((key >> 32) == high ? static_cast<uint32_t>(key) : 0);
 }
 
+// Calls visit(key) for every `stride`-th token from `first` on, with kBatch loads in flight.
+template <int kBatch, typename Visit>
+__device__ __forceinline__ void visit_strided(const float* logits, int vocab_size, int first, int stride, Visit visit) {
+  for (; first < vocab_size; first += kBatch * stride) {
+    float batch[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) batch[i] = logits[min(first + i * stride, vocab_size - 1)];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * stride < vocab_size) visit(rank_key(batch[i], first + i * stride));
+    }
+  }
+}
+
 // A row is dealt into slices 32 tokens at a time, because likely tokens tend to have neighbouring ids. The best k
 // tokens all lie in the k slices with the best maxima, which an earlier kernel finds with the whole card.
 inline constexpr int kNumSlices = 256;
 inline constexpr int kSliceStride = kNumSlices * 32;
+
+inline constexpr int kSliceThreads = 256;
+
+// For a grid of rows by kSliceStride / kSliceThreads blocks, with a warp for each slice.
+__device__ __forceinline__ void find_slice_best(const float* logits, int vocab_size, RankKey* slice_best) {
+  const int first = blockIdx.y * kSliceThreads + threadIdx.x;
+  RankKey best = 0;
+  visit_strided<32>(logits, vocab_size, first, kSliceStride, [&](RankKey key) { best = max(best, key); });
+  best = warp_best(best);
+  if (threadIdx.x % 32 == 0) slice_best[first / 32] = best;
+}
 
 inline constexpr int kRankThreads = 1024;
 inline constexpr int kMaxRanked = kMaxTopLogprobs;
@@ -64,7 +89,7 @@ class RowRanker {
   // Calls visit(key) for this thread's share of the row.
   template <typename Visit>
   __device__ __forceinline__ void for_each(Visit visit) const {
-    visit_strided(threadIdx.x, kRankThreads, visit);
+    visit_strided<16>(logits_, vocab_size_, threadIdx.x, kRankThreads, visit);
   }
 
   // The sum of exp(logit - best) over the keys from `floor` up.
@@ -124,7 +149,7 @@ class RowRanker {
       if (index < kRankThreads) shared_.candidates[index] = key;
     };
     for (int i = threadIdx.x / 32; i < count; i += 32) {
-      visit_strided(shared_.best_slices[i] * 32 + threadIdx.x % 32, kSliceStride, collect);
+      visit_strided<16>(logits_, vocab_size_, shared_.best_slices[i] * 32 + threadIdx.x % 32, kSliceStride, collect);
     }
     __syncthreads();
     if (shared_.num_candidates > kRankThreads) {
@@ -145,20 +170,6 @@ class RowRanker {
   }
 
  private:
-  template <typename Visit>
-  __device__ __forceinline__ void visit_strided(int first, int stride, Visit visit) const {
-    constexpr int kBatch = 16;  // loads in flight
-    for (; first < vocab_size_; first += kBatch * stride) {
-      float logits[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) logits[i] = logits_[min(first + i * stride, vocab_size_ - 1)];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (first + i * stride < vocab_size_) visit(rank_key(logits[i], first + i * stride));
-      }
-    }
-  }
-
   // Four threads count the slices that beat one slice.
   __device__ void rank_slices(int count) const {
     const int slice = threadIdx.x / 4;
