@@ -18,7 +18,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(cmake/targets.cmake)
 find_package(Threads REQUIRED)
 
-foreach(folder config kernels engine server)
+foreach(folder config kernels engine speculative server)
   add_subdirectory(${folder})
 endforeach()
 

@@ -30,6 +30,7 @@ ModelInfo read_info(const ModelFile& file, const ModelDescription& model) {
                  .name = file.metadata().text("general.name").value_or(file.path().stem().string()),
                  .file_type = file_type_name(file),
                  .chat_template = file.metadata().text("tokenizer.chat_template").value_or(""),
+                 .tool_chat_template = file.metadata().text("tokenizer.chat_template.tool_use").value_or(""),
                  .vocab_size = model.vocab_size,
                  .width = model.width,
                  .trained_context_tokens = model.trained_context_tokens};
@@ -45,10 +46,11 @@ std::string device_name(const kernels::Backend& backend) {
   return concat(device.pool == "host" ? device.backend : device.pool, " (", device.name, ")");
 }
 
-Plan plan_for(const ModelDescription& model, const config::EngineSettings& settings, const kernels::Backend& backend) {
+Plan plan_for(const ModelDescription& model, const config::EngineSettings& settings, const kernels::Backend& backend,
+              const DraftNeeds& draft) {
   const std::optional<kernels::DeviceMemory> memory = backend.memory();
   try {
-    return make_plan(model, settings, backend, memory ? std::optional(memory->free_bytes) : std::nullopt);
+    return make_plan(model, settings, backend, memory ? std::optional(memory->free_bytes) : std::nullopt, draft);
   } catch (const kernels::BackendError& error) {
     throw ModelError(concat("it cannot run on ", device_name(backend), ": ", error.what()));
   }
@@ -82,6 +84,11 @@ void log_outcome(const LoadedModel& model, const config::EngineSettings& setting
                       mebibytes(plan.activations.num_bytes), ", workspace ", mebibytes(plan.workspace.device),
                       ", KV cache up to ", mebibytes(plan.pages.num_bytes()), ", recurrent state up to ",
                       mebibytes(plan.slots.num_bytes())));
+  if (model.drafter) {
+    const DrafterInfo& drafter = model.drafter->info();
+    spdlog::info(concat("drafting with ", drafter.name, ", up to ", drafter.max_drafts, " tokens a round, in ",
+                        plan.drafts.device_bytes() >> 20U, " MiB of its own"));
+  }
 }
 
 }  // namespace
@@ -107,28 +114,32 @@ std::unique_ptr<kernels::Backend> choose_backend(const config::EngineSettings& s
 }
 
 LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& settings,
-                         const BackendFactory& make_backend)
+                         const BackendFactory& make_backend, const DrafterFinder& find_drafter)
     : description(describe_model(file)),
       tokenizer(file.metadata()),
       info(read_info(file, description)),
+      drafter_source(find_drafter ? find_drafter(settings, file, description) : nullptr),
       backend(make_backend(settings, static_cast<int>(description.layers.size()))),
-      plan(plan_for(description, settings, *backend)),
+      plan(plan_for(description, settings, *backend, drafter_source ? drafter_source->needs() : DraftNeeds{})),
       staging(ledger, "host", Purpose::kStaging, plan.workspace.staging),
       workspace(*backend, ledger, Purpose::kWorkspace, plan.workspace.device),
       weights(file, description, plan.weights, prepared(*backend, plan, workspace), ledger),
       caches(plan.pages, plan.slots, *backend, ledger),
-      decoder(description, weights, caches, plan.activations, *backend, ledger),
+      decoder(description, weights, caches, plan, *backend, ledger),
+      drafter(drafter_source ? drafter_source->load({*backend, plan, ledger, weights, caches, decoder}) : nullptr),
       stepper(*backend, [this] { return decoder.forward(); }) {
+  drafter_source.reset();
   info.device = device_name(*backend);
   info.context_tokens = plan.limits.max_context_tokens;
   info.max_sequences = plan.limits.max_runs;
 }
 
-std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const BackendFactory& make_backend) {
+std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const BackendFactory& make_backend,
+                                        const DrafterFinder& find_drafter) {
   const Clock::time_point start = Clock::now();
   std::shared_ptr<LoadedModel> model;
   try {
-    model = std::make_shared<LoadedModel>(*open_model_file(settings.model_path), settings, make_backend);
+    model = std::make_shared<LoadedModel>(*open_model_file(settings.model_path), settings, make_backend, find_drafter);
   } catch (const ModelError& error) {
     throw ModelError(settings.model_path.string() + ": " + error.what());
   }

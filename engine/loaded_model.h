@@ -6,6 +6,8 @@
 #include <string>
 
 #include "engine/cache/item_pool.h"
+#include "engine/draft_policy.h"
+#include "engine/drafter_source.h"
 #include "engine/engine.h"
 #include "engine/memory/plan.h"
 #include "engine/models/decoder.h"
@@ -21,11 +23,13 @@ std::unique_ptr<kernels::Backend> choose_backend(const config::EngineSettings& s
 // Members are in the order of loading: the whole header is checked before there is a backend, and the whole plan
 // before there is a buffer. It keeps no reference to the file.
 struct LoadedModel {
-  LoadedModel(const ModelFile& file, const config::EngineSettings& settings, const BackendFactory& make_backend);
+  LoadedModel(const ModelFile& file, const config::EngineSettings& settings, const BackendFactory& make_backend,
+              const DrafterFinder& find_drafter = {});
 
   const ModelDescription description;
   const Tokenizer tokenizer;
   ModelInfo info;
+  std::unique_ptr<DrafterSource> drafter_source;  // only while loading
   const std::unique_ptr<kernels::Backend> backend;
   const Plan plan;
   Ledger ledger;
@@ -34,15 +38,18 @@ struct LoadedModel {
   const Weights weights;
   Caches caches;
   Decoder decoder;
+  const std::unique_ptr<Drafter> drafter;  // or null; its upkeep is part of the decoder's pass
   Stepper stepper;
 };
 
 // Opens, loads and warms up. A ModelError's message starts with the model's path.
 std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings,
-                                        const BackendFactory& make_backend = choose_backend);
+                                        const BackendFactory& make_backend = choose_backend,
+                                        const DrafterFinder& find_drafter = {});
 
 // The engine's thread is the only user of the model's backend and caches until the engine is destroyed.
+// If the device fails, open requests finish with kError, and `on_fatal_error` is called once.
 std::unique_ptr<Engine> start_engine(std::shared_ptr<LoadedModel> model,
-                                     std::function<void(const std::string&)> on_fatal_error);
+                                     std::function<void(const std::string&)> on_fatal_error, Drafting drafting = {});
 
 }  // namespace outrider::engine

@@ -9,7 +9,7 @@ ItemPool::ItemPool(const PoolLayout& layout, Purpose purpose, kernels::Backend& 
     : layout_(layout), buffer_(backend, ledger, purpose, layout.num_bytes(), Buffer::Backing::kOnDemand) {}
 
 kernels::PoolView ItemPool::view(int layer) const {
-  return {buffer_.data() + layer * layout_.layer_bytes, layout_.item_bytes()};
+  return {buffer_.data() + layout_.layer_offset(layer), layout_.item_bytes()};
 }
 
 int ItemPool::allocate() {

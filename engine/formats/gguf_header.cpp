@@ -22,6 +22,8 @@ constexpr uint64_t kMaxArrayElements = uint64_t{1} << 24;  // of all arrays toge
 constexpr uint64_t kMaxKeys = 1 << 16;
 constexpr uint64_t kMaxTensors = 1 << 16;
 
+constexpr uint32_t kI32TypeId = 26;
+constexpr uint32_t kI64TypeId = 27;
 constexpr uint32_t kMaxDims = 4;
 constexpr int64_t kDefaultAlignment = 32;
 constexpr int64_t kMaxAlignment = int64_t{1} << 30;
@@ -42,6 +44,15 @@ constexpr std::array<std::pair<uint32_t, std::string_view>, 27> kUnsupportedType
   message += "; use a file whose tensors are all among";
   for (const DTypeInfo& info : kDTypes) message.append(&info == kDTypes.data() ? " " : ", ").append(info.name);
   throw ModelError(message + " and Q5_0");
+}
+
+std::pair<DType, Storage> shown_type(const std::string& tensor_name, uint32_t type_id) {
+  if (type_id == kQ5_0TypeId) return {DType::kQ8_0, Storage::kQ5_0};
+  if (tensor_name == "d2t" && type_id == kI32TypeId) return {DType::kF32, Storage::kI32};
+  if (tensor_name == "d2t" && type_id == kI64TypeId) return {DType::kF32, Storage::kI64};
+  const std::optional<DTypeInfo> type = find_dtype(type_id);
+  if (!type) refuse_type(tensor_name, type_id);
+  return {type->type, Storage::kAsDescribed};
 }
 
 void check_count(uint64_t count, uint64_t limit, const std::string& what) {
@@ -182,14 +193,12 @@ class HeaderParser {
     std::vector<int64_t> dims(num_dims);
     for (int64_t& dim : dims) dim = unsigned_64();
     const auto type_id = scalar<uint32_t>();
-    const bool is_q5_0 = type_id == kQ5_0TypeId;
-    const std::optional<DTypeInfo> type = is_q5_0 ? dtype_info(DType::kQ8_0) : find_dtype(type_id);
-    if (!type) refuse_type(name, type_id);
+    const auto [type, storage] = shown_type(name, type_id);
     const auto offset = scalar<uint64_t>();
     if (offset % alignment != 0) {
       throw ModelError("tensor " + printable(name) + " is not aligned to " + std::to_string(alignment) + " bytes");
     }
-    return {describe_tensor(name, type->type, std::move(dims)), offset, is_q5_0};
+    return {describe_tensor(name, type, std::move(dims)), offset, storage};
   }
 
   const InputFile& file_;

@@ -11,12 +11,19 @@
 
 namespace outrider::engine {
 
+// Types that no backend reads are shown as another: Q5_0 as Q8_0, and the integers of a draft's d2t as F32, which holds
+// every token id exactly.
+enum class Storage : uint8_t { kAsDescribed, kQ5_0, kI32, kI64 };
+
 struct GgufTensor {
   TensorInfo info;
-  uint64_t offset = 0;   // from the start of the data section
-  bool is_q5_0 = false;  // stored so, while `info` describes it as Q8_0
+  uint64_t offset = 0;  // from the start of the data section
+  Storage storage = Storage::kAsDescribed;
 
-  [[nodiscard]] size_t stored_bytes() const { return is_q5_0 ? q5_0_bytes(info.num_bytes) : info.num_bytes; }
+  [[nodiscard]] size_t stored_bytes() const {
+    if (storage == Storage::kQ5_0) return q5_0_bytes(info.num_bytes);
+    return storage == Storage::kI64 ? 2 * info.num_bytes : info.num_bytes;
+  }
 };
 
 struct GgufHeader {

@@ -1,5 +1,6 @@
 #include "engine/formats/gguf_model.h"
 
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -28,7 +29,7 @@ std::vector<GgufTensor> unstack(const GgufTensor& tensor, const Metadata& metada
     throw ModelError("tensor " + printable(info.name) + " does not fit key " + printable(key));
   }
   const auto rows = [&](const char* name, uint64_t offset, int64_t num_rows) {
-    return GgufTensor{describe_tensor(layer + name, info.type, {info.dims[0], num_rows}), offset, tensor.is_q5_0};
+    return GgufTensor{describe_tensor(layer + name, info.type, {info.dims[0], num_rows}), offset, tensor.storage};
   };
   const GgufTensor first =
       rows(is_qkv_gate ? "attn_qkv.weight" : "ssm_beta.weight", tensor.offset, info.dims[1] - num_second_rows);
@@ -36,12 +37,31 @@ std::vector<GgufTensor> unstack(const GgufTensor& tensor, const Metadata& metada
                       num_second_rows)};
 }
 
+template <typename Integer>
+TensorData to_floats(const TensorData& stored) {
+  const size_t num_values = stored.bytes.size() / sizeof(Integer);
+  const TensorBuffer buffer(num_values * sizeof(float));
+  for (size_t i = 0; i < num_values; ++i) {
+    Integer integer = 0;
+    std::memcpy(&integer, &stored.bytes[i * sizeof integer], sizeof integer);
+    const auto value = static_cast<float>(integer);
+    std::memcpy(buffer.start + i * sizeof value, &value, sizeof value);
+  }
+  return buffer.data;
+}
+
+TensorData as_described(Storage storage, const TensorData& stored) {
+  if (storage == Storage::kQ5_0) return widen_q5_0(stored);
+  if (storage == Storage::kI32) return to_floats<int32_t>(stored);
+  if (storage == Storage::kI64) return to_floats<int64_t>(stored);
+  return stored;
+}
+
 void add_tensors(const std::shared_ptr<const InputFile>& file, const GgufHeader& header, IndexedModel& model) {
   for (const GgufTensor& stored : header.tensors) {
     for (const GgufTensor& tensor : unstack(stored, model.metadata())) {
       model.add_tensor(tensor.info, [file, tensor, data_offset = header.data_offset] {
-        const TensorData data = file->map(data_offset + tensor.offset, tensor.stored_bytes());
-        return tensor.is_q5_0 ? widen_q5_0(data) : data;
+        return as_described(tensor.storage, file->map(data_offset + tensor.offset, tensor.stored_bytes()));
       });
     }
   }

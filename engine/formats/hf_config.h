@@ -25,6 +25,7 @@ struct HfConfig {
   int num_delta_value_heads = 0;
   int delta_head_dim = 0;
   bool needs_own_head = false;    // the config says that the embedding does not double as the output head
+  bool has_mtp_head = false;      // only the tensors can tell
   std::vector<float> rope_freqs;  // Llama 3's divisors of the frequencies; empty for any other scaling
 
   [[nodiscard]] bool is_hybrid() const { return num_delta_key_heads > 0; }

@@ -65,6 +65,14 @@ constexpr auto kLayerRules = std::to_array<Rule>({
     {"mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight", Values::kF32},
 });
 
+// After "mtp.".
+constexpr auto kMtpRules = std::to_array<Rule>({
+    {"fc.weight", "nextn.eh_proj.weight"},
+    {"pre_fc_norm_embedding.weight", "nextn.enorm.weight", Values::kNorm},
+    {"pre_fc_norm_hidden.weight", "nextn.hnorm.weight", Values::kNorm},
+    {"norm.weight", "nextn.shared_head_norm.weight", Values::kNorm},
+});
+
 // After "mlp.experts.<index>.".
 constexpr auto kExpertRules = std::to_array<Rule>({
     {"gate_proj.weight", "ffn_gate_exps.weight"},
@@ -123,22 +131,14 @@ class TensorConverter {
     std::string_view name = tensor.name;
     while (skip_prefix(name, "model.") || skip_prefix(name, "language_model.")) {
     }
-    if (name.starts_with("visual.") || name.starts_with("mtp.") || name.ends_with("rotary_emb.inv_freq")) return;
+    if (name.starts_with("visual.") || name.ends_with("rotary_emb.inv_freq")) return;
+    if (skip_prefix(name, "mtp.")) return add_to_mtp_head(name, tensor);
     const std::optional<int> layer = take_index(name, "layers.");
     if (!layer) return apply(find_rule(kGlobalRules, name, tensor), "", tensor);
     if (*layer >= config_.num_layers) {
       throw ModelError("tensor " + printable(tensor.name) + " lies past the last layer that config.json gives");
     }
-
-    const std::string block = "blk." + std::to_string(*layer) + ".";
-    if (const std::optional<int> expert = take_index(name, "mlp.experts.")) {
-      experts_[block + std::string(find_rule(kExpertRules, name, tensor).gguf_name)].emplace(*expert, &tensor);
-    } else if (name == "mlp.experts.gate_up_proj") {
-      add_half(block + "ffn_gate_exps.weight", 0, tensor);
-      add_half(block + "ffn_up_exps.weight", 1, tensor);
-    } else {
-      apply(find_rule(kLayerRules, name, tensor), block, tensor);
-    }
+    add_to_block(*layer, name, tensor);
   }
 
   void stack_experts() {
@@ -154,6 +154,28 @@ class TensorConverter {
   }
 
  private:
+  static std::string block_prefix(int layer) { return "blk." + std::to_string(layer) + "."; }
+
+  void add_to_block(int layer, std::string_view name, const StoredTensor& tensor) {
+    const std::string block = block_prefix(layer);
+    if (const std::optional<int> expert = take_index(name, "mlp.experts.")) {
+      experts_[block + std::string(find_rule(kExpertRules, name, tensor).gguf_name)].emplace(*expert, &tensor);
+    } else if (name == "mlp.experts.gate_up_proj") {
+      add_half(block + "ffn_gate_exps.weight", 0, tensor);
+      add_half(block + "ffn_up_exps.weight", 1, tensor);
+    } else {
+      apply(find_rule(kLayerRules, name, tensor), block, tensor);
+    }
+  }
+
+  // GGUF holds the head as one more block. Drafting uses no layer of it but the first.
+  void add_to_mtp_head(std::string_view name, const StoredTensor& tensor) {
+    if (!config_.has_mtp_head) return;
+    const std::optional<int> layer = take_index(name, "layers.");
+    if (!layer) return apply(find_rule(kMtpRules, name, tensor), block_prefix(config_.num_layers), tensor);
+    if (*layer == 0) add_to_block(config_.num_layers, name, tensor);
+  }
+
   void add_half(std::string name, int64_t half, const StoredTensor& gate_up) {
     const Selection rows{1, 2, config_.expert_width, 1, [half](int64_t) { return half; }};
     add_recipe(std::move(name), {{gate_up}, rows}, model_);
@@ -211,6 +233,14 @@ void add_rope_freqs(const std::vector<float>& divisors, IndexedModel& model) {
 }
 
 }  // namespace
+
+void declare_mtp_head(const StoredTensors& stored, HfConfig& config) {
+  const auto is_projection = [](const auto& entry) { return entry.first.ends_with("mtp.fc.weight"); };
+  config.has_mtp_head = config.is_hybrid() && std::ranges::any_of(stored, is_projection);
+  if (!config.has_mtp_head) return;
+  config.metadata.set(config.architecture + ".block_count", int64_t{config.num_layers} + 1);
+  config.metadata.set(config.architecture + ".nextn_predict_layers", int64_t{1});
+}
 
 void add_hf_tensors(const HfConfig& config, const StoredTensors& stored, IndexedModel& model) {
   TensorConverter converter(config, model);

@@ -27,6 +27,7 @@ class Metadata {
 
   void set(std::string key, Value value);
   [[nodiscard]] const Value* find(std::string_view key) const;
+  [[nodiscard]] const auto& values() const { return values_; }
 
   [[nodiscard]] std::optional<bool> boolean(std::string_view key) const;
   [[nodiscard]] std::optional<int64_t> integer(std::string_view key) const;

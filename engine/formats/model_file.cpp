@@ -18,6 +18,7 @@ std::unique_ptr<ModelFile> open_hf_folder(const std::filesystem::path& folder) {
   }
   HfConfig config = in_member(config_path, [&] { return read_hf_config(config_path); });
   const StoredTensors stored = read_safetensors_folder(folder);
+  declare_mtp_head(stored, config);
   add_hf_tokenizer(folder, config.vocab_size, config.metadata);
   auto model = std::make_unique<IndexedModel>(folder, std::move(config.metadata));
   add_hf_tensors(config, stored, *model);

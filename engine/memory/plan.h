@@ -1,6 +1,7 @@
 // Every size and offset that loading will use, known before anything is allocated.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <stdexcept>
@@ -25,24 +26,51 @@ struct WeightsLayout {
   size_t num_bytes = 0;
 };
 
-// Offsets into one buffer. Every layer uses the same ones.
+// Offsets into one buffer. Every layer uses the same ones, the drafter's too.
 struct ActivationsLayout {
   size_t residual = 0;
   size_t normed = 0;
-  size_t projected = 0;  // a mixer's input, or a dense block's hidden values
-  size_t mixed = 0;      // a mixer's output
+  size_t projected = 0;    // a mixer's input, or a dense block's hidden values
+  size_t mixed = 0;        // a mixer's output
+  size_t keys_values = 0;  // of attention blocks that project them apart from the queries
   size_t logits = 0;
   size_t num_bytes = 0;
 };
 
-// An item (a KV page, or a slot of recurrent state) holds its layers end to end.
+// An item (a KV page, or a slot of recurrent state) holds its layers end to end, and then the drafter's part.
 struct PoolLayout {
   int num_items = 0;
   int num_layers = 0;
   size_t layer_bytes = 0;
+  int num_draft_layers = 0;
+  size_t draft_layer_bytes = 0;
 
-  [[nodiscard]] size_t item_bytes() const { return num_layers * layer_bytes; }
+  // The drafter's layers are numbered on from the target's.
+  [[nodiscard]] size_t layer_offset(int layer) const {
+    return std::min(layer, num_layers) * layer_bytes + std::max(layer - num_layers, 0) * draft_layer_bytes;
+  }
+  [[nodiscard]] size_t item_bytes() const { return layer_offset(num_layers + num_draft_layers); }
   [[nodiscard]] size_t num_bytes() const { return num_items * item_bytes(); }
+};
+
+// What a drafter asks of the plan. The default is no drafter.
+struct DraftNeeds {
+  int max_drafts = 0;
+  const ModelDescription* network = nullptr;  // null for a drafter on the host, which needs nothing below
+  int feature_width = 0;                      // values a row that it keeps from the target's pass
+  bool remembers_rows = false;                // each slot holds kernels::HiddenRows::memory
+  int num_token_ids = 0;                      // of a reduced vocabulary
+};
+
+// The drafter's two buffers.
+struct DraftsLayout {
+  int max_drafts = 0;
+  WeightsLayout weights;
+  size_t features = 0;
+  size_t token_ids = 0;
+  size_t num_bytes = 0;  // of those two
+
+  [[nodiscard]] size_t device_bytes() const;
 };
 
 struct Plan {
@@ -53,6 +81,7 @@ struct Plan {
   kernels::WorkspaceBytes workspace;
   PoolLayout pages;
   PoolLayout slots;
+  DraftsLayout drafts;
 
   // With both pools full.
   [[nodiscard]] size_t device_bytes() const;
@@ -70,6 +99,6 @@ constexpr int pages_for(int num_tokens) { return (num_tokens + kernels::kPageTok
 // Touches no device. Where `free_bytes` is known and too few, a context left to its default shrinks to fit; otherwise
 // this throws SettingsError with the shortfall. Throws BackendError for a shape that the backend cannot run.
 Plan make_plan(const ModelDescription& model, const config::EngineSettings& settings, const kernels::Backend& backend,
-               std::optional<size_t> free_bytes);
+               std::optional<size_t> free_bytes, const DraftNeeds& draft = {});
 
 }  // namespace outrider::engine

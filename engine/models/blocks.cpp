@@ -1,5 +1,7 @@
 #include "engine/models/blocks.h"
 
+#include <cmath>
+
 #include "engine/concat.h"
 
 namespace outrider::engine {
@@ -80,6 +82,8 @@ AttentionBlock describe_attention(HeaderReader& header, int layer, const Attenti
   }
   block.rope = shared_rope(header, block.shape.head_size, options.rope_pairs);
   block.output = header.linear({{layer_tensor(layer, "attn_output"), model.width}}, block.shape.output_width());
+  block.head_norm_epsilon = model.epsilon;
+  block.score_scale = 1 / std::sqrt(static_cast<float>(block.shape.head_size));
   block.cache_index = model.num_attention_layers++;
   model.attention = block.shape;
   return block;

@@ -12,8 +12,6 @@
 namespace outrider::engine {
 namespace {
 
-constexpr int kMaxTrainedContextTokens = 1 << 24;
-
 struct Family {
   std::string_view architecture;
   LayerDescription (*describe_layer)(HeaderReader&, int);

@@ -26,7 +26,9 @@ struct TensorRows {
 
 struct MatrixSource {
   kernels::MatrixSpec spec;
-  std::vector<TensorRows> parts;  // one for each of spec.parts
+  std::vector<TensorRows> parts;     // one for each of spec.parts
+  std::optional<MatrixId> borrowed;  // in a drafter: it is this matrix of the target, and is not loaded again
+  std::optional<float> diagonal;     // no tensor holds it: it is this multiple of the identity, in F32
 };
 
 struct VectorPiece {
@@ -56,12 +58,17 @@ struct RopeDescription {
 
 struct AttentionBlock {
   kernels::AttentionShape shape;
-  Linear input;  // q | k | v
+  Linear input;                       // q | k | v, or q alone
+  std::optional<Linear> keys_values;  // k | v, in a drafter, which mostly needs nothing else
   std::optional<VectorId> query_norm;
   std::optional<VectorId> key_norm;
   RopeDescription rope;
   Linear output;
   int cache_index = 0;  // its place within a KV page
+  float head_norm_epsilon = 0;
+  float score_scale = 0;
+  int window = 0;  // these two as in kernels::AttentionOp
+  bool sees_whole_run = false;
 };
 
 struct DeltaNetBlock {

@@ -17,6 +17,7 @@ inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadSize = 4096;
 inline constexpr int kMaxLayers = 4096;
 inline constexpr int kMaxExperts = 4096;
+inline constexpr int kMaxTrainedContextTokens = 1 << 24;
 
 struct NamedRows {
   std::string name;  // without ".weight"
@@ -61,13 +62,13 @@ class HeaderReader {
   // A stacked matrix with whichever of its parts' biases the file has.
   Linear linear(const std::vector<NamedRows>& parts, int num_inputs);
   std::optional<VectorId> bias(const std::vector<NamedRows>& parts);
+  MatrixId add_matrix(MatrixSource source);
 
   VectorId vector(const std::string& name, const std::vector<int64_t>& dims);
   VectorId add_vector(VectorSource source);
 
  private:
   [[nodiscard]] int checked(const std::string& key, std::optional<int64_t> value, Range range) const;
-  MatrixId add_matrix(MatrixSource source);
 
   const ModelFile& file_;
   ModelDescription& model_;

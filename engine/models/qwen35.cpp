@@ -9,6 +9,7 @@ namespace {
 constexpr int kMaxConvTaps = 16;
 
 bool is_recurrent(const HeaderReader& header, int layer) {
+  if (header.has_tensor(layer_tensor(layer, "nextn.eh_proj.weight"))) return false;  // the MTP head
   if (header.has_key("attention.recurrent_layers")) {
     return header.layer_integer("attention.recurrent_layers", layer, {0, 1}) == 1;
   }

@@ -5,8 +5,18 @@
 namespace outrider::engine {
 namespace {
 
+std::unique_ptr<kernels::Matrix> load_diagonal(const kernels::MatrixSpec& spec, float value, kernels::Backend& backend,
+                                               std::byte* storage) {
+  const size_t width = spec.num_inputs;
+  std::vector<float> values(width * width);
+  for (size_t i = 0; i < width; ++i) values[i * width + i] = value;
+  const kernels::HostRows rows{reinterpret_cast<const std::byte*>(values.data())};
+  return backend.load_matrix(spec, {&rows, 1}, storage);
+}
+
 std::unique_ptr<kernels::Matrix> load_matrix(const ModelFile& file, const MatrixSource& source,
                                              kernels::Backend& backend, std::byte* storage) {
+  if (source.diagonal) return load_diagonal(source.spec, *source.diagonal, backend, storage);
   std::vector<TensorData> held;
   std::vector<kernels::HostRows> rows;
   const TensorInfo* previous = nullptr;
@@ -35,8 +45,8 @@ std::vector<float> read_vector(const ModelFile& file, const VectorSource& source
 }
 
 Weights::Weights(const ModelFile& file, const ModelDescription& model, const WeightsLayout& layout,
-                 kernels::Backend& backend, Ledger& ledger)
-    : storage_(backend, ledger, Purpose::kWeights, layout.num_bytes) {
+                 kernels::Backend& backend, Ledger& ledger, const Weights* target)
+    : storage_(backend, ledger, target != nullptr ? Purpose::kDrafts : Purpose::kWeights, layout.num_bytes) {
   for (size_t i = 0; i < model.vectors.size(); ++i) {
     const std::vector<float> values = read_vector(file, model.vectors[i]);
     std::byte* destination = storage_.data() + layout.vector_offsets[i];
@@ -44,7 +54,12 @@ Weights::Weights(const ModelFile& file, const ModelDescription& model, const Wei
     vectors_.push_back(reinterpret_cast<const float*>(destination));
   }
   for (size_t i = 0; i < model.matrices.size(); ++i) {
-    matrices_.push_back(load_matrix(file, model.matrices[i], backend, storage_.data() + layout.matrix_offsets[i]));
+    const MatrixSource& source = model.matrices[i];
+    if (target != nullptr && source.borrowed) {
+      matrices_.push_back(target->matrices_[static_cast<size_t>(*source.borrowed)]);
+    } else {
+      matrices_.push_back(load_matrix(file, source, backend, storage_.data() + layout.matrix_offsets[i]));
+    }
   }
 }
 

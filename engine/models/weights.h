@@ -15,8 +15,9 @@ namespace outrider::engine {
 class Weights {
  public:
   // The backend is prepared. No more than one matrix's tensors are in host memory at a time.
+  // A drafter's weights come with their `target`, which must outlive them.
   Weights(const ModelFile& file, const ModelDescription& model, const WeightsLayout& layout, kernels::Backend& backend,
-          Ledger& ledger);
+          Ledger& ledger, const Weights* target = nullptr);
 
   const kernels::Matrix& operator[](MatrixId id) const { return *matrices_[static_cast<size_t>(id)]; }
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)]; }
@@ -25,7 +26,7 @@ class Weights {
 
  private:
   Buffer storage_;
-  std::vector<std::unique_ptr<kernels::Matrix>> matrices_;
+  std::vector<std::shared_ptr<const kernels::Matrix>> matrices_;
   std::vector<const float*> vectors_;
 };
 

@@ -84,6 +84,16 @@ TEST_CASE("a GGUF file's keys and tensors are read") {
   CHECK(model->find_tensor("absent") == nullptr);
 }
 
+TEST_CASE("a draft's d2t reads as numbers, from integers of either width") {
+  const TempFolder folder;
+  const Gguf wide{.tensors = {tensor("d2t", {3}, 0, 27)}, .data = raw(int64_t{248319}, int64_t{-1}, int64_t{7})};
+  const Gguf narrow{.tensors = {tensor("d2t", {3}, 0, 26)}, .data = raw(248319, -1, 7)};
+  for (const Gguf& file : {wide, narrow}) {
+    const auto model = open_model_file(folder.write("draft.gguf", file.bytes()));
+    CHECK(floats_of(*model, "d2t") == std::vector<float>{248319, -1, 7});
+  }
+}
+
 TEST_CASE("stacked DeltaNet projections read as the separate ones") {
   Gguf file{
       .keys = {text("general.architecture") + raw(kString) + text("qwen35"),

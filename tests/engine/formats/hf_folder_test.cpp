@@ -84,7 +84,7 @@ TEST_CASE("qwen35's value heads, norms and decay rates are converted") {
                          {layer + "linear_attn.norm.weight", {{2}}},
                          {layer + "post_attention_layernorm.weight", {{2}}},
                          {"model.visual.blocks.0.weight", {{1}}},
-                         {"mtp.fc.weight", {{1}}}});
+                         {"mtp.norm.weight", {{1}}}});
   const auto model = folder.open();
   CHECK(model->metadata().text("general.architecture") == "qwen35");
   CHECK(model->metadata().integer("qwen35.rope.dimension_count") == 64);
@@ -99,6 +99,25 @@ TEST_CASE("qwen35's value heads, norms and decay rates are converted") {
   CHECK(Floats(taps.begin() + 14, taps.begin() + 26) == Floats{14, 15, 16, 17, 18, 19, 28, 29, 30, 31, 20, 21});
   CHECK(floats_of(*model, "blk.0.ssm_norm.weight") == Floats{0, 1});
   CHECK(floats_of(*model, "blk.0.post_attention_norm.weight") == Floats{1, 2});
+}
+
+TEST_CASE("qwen35's MTP head reads as a block after the last") {
+  const HfFolder folder(R"("model_type": "qwen3_5", "text_config": )" + std::string(kConfig),
+                        {{"mtp.fc.weight", {{2, 4}}},
+                         {"mtp.pre_fc_norm_embedding.weight", {{2}, 10}},
+                         {"mtp.pre_fc_norm_hidden.weight", {{2}, 20}},
+                         {"mtp.norm.weight", {{2}, 30}},
+                         {"mtp.layers.0.input_layernorm.weight", {{2}, 40}},
+                         {"mtp.layers.1.input_layernorm.weight", {{2}}}});
+  const auto model = folder.open();
+  CHECK(model->metadata().integer("qwen35.block_count") == 3);
+  CHECK(model->metadata().integer("qwen35.nextn_predict_layers") == 1);
+  CHECK(model->tensors().size() == 5);
+  CHECK(tensor_of(*model, "blk.2.nextn.eh_proj.weight").dims == Dims{4, 2});
+  CHECK(floats_of(*model, "blk.2.nextn.enorm.weight") == Floats{11, 12});
+  CHECK(floats_of(*model, "blk.2.nextn.hnorm.weight") == Floats{21, 22});
+  CHECK(floats_of(*model, "blk.2.nextn.shared_head_norm.weight") == Floats{31, 32});
+  CHECK(floats_of(*model, "blk.2.attn_norm.weight") == Floats{41, 42});
 }
 
 TEST_CASE("experts read the same whether they are stored fused or one by one") {
