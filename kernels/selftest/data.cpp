@@ -59,6 +59,12 @@ Table Table::pick(std::span<const int> rows) const {
 
 Table Table::slice(int first_row, int count) const { return pick(counting(first_row, count)); }
 
+Table Table::columns(int first_column, int count) const {
+  Table result(num_rows, count);
+  for (int i = 0; i < num_rows; ++i) std::ranges::copy(row(i).subspan(first_column, count), result.row(i).begin());
+  return result;
+}
+
 void Table::append(const Table& other) {
   num_rows += other.num_rows;
   width = other.width;

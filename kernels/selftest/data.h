@@ -18,6 +18,7 @@ struct Table {
   [[nodiscard]] std::span<const float> row(int index) const { return std::span(values).subspan(offset(index), width); }
   [[nodiscard]] Table pick(std::span<const int> rows) const;
   [[nodiscard]] Table slice(int first_row, int count) const;
+  [[nodiscard]] Table columns(int first_column, int count) const;
   void append(const Table& other);
 
   int num_rows = 0;

@@ -48,6 +48,12 @@ void add_delta_net_cases(std::vector<Case>& cases) {
                        check_sequence_invariance(trial, delta_net_op(trial.random(), shape), num_cached);
                      }});
   };
+  const auto add_rounds = [&](const std::string& name, Size size, DeltaNetShape shape, int max_drafts,
+                              const Script& script, Launch launch) {
+    shape.max_drafts = max_drafts;
+    cases.push_back({"delta-net/drafts-" + name, size,
+                     [=](Trial& trial) { check_rounds(trial, delta_net_op(trial.random(), shape), script, launch); }});
+  };
   constexpr DeltaNetShape kGrouped{.num_key_heads = 2, .num_value_heads = 6, .head_size = 128, .conv_taps = 4};
   constexpr DeltaNetShape kUngrouped{.num_key_heads = 2, .num_value_heads = 2, .head_size = 128, .conv_taps = 4};
   add("recurrent", Size::kSmall, kGrouped, {{{{0, 1}}}, {{{0, 1}}}, {{{1, 16}, {0, 2}}}, {{{0, 5}, {1, 1, true}}}});
@@ -60,10 +66,20 @@ void add_delta_net_cases(std::vector<Case>& cases) {
   add("32-sequences", Size::kLarge, kGrouped, crowd_script(32, 70));
   add_invariance("invariant-from-start", Size::kSmall, kUngrouped, 0);
   add_invariance("invariant", Size::kLarge, kGrouped, 58);
+  add_rounds("alone", Size::kSmall, kUngrouped, kMaxDrafts, rounds_script(1, kMaxDrafts, 1), Launch::kDirect);
+  add_rounds("up-to-3", Size::kSmall, kGrouped, 3, rounds_script(2, 3, 20), Launch::kReplayed);
+  add_rounds("together", Size::kLarge, kGrouped, kMaxDrafts, rounds_script(4, kMaxDrafts, 15), Launch::kReplayed);
+  add_rounds("head20-2-taps", Size::kSmall, {1, 3, 20, 2}, kMaxDrafts, rounds_script(3, kMaxDrafts, 2),
+             Launch::kDirect);
+  cases.back().host_only = true;
+  // The restart claims the old sequence's drafts, which position 0 overrules.
+  add_rounds("stale-log", Size::kSmall, kGrouped, 7,
+             {{{{0, 8, false, 0, 7}}}, {{{0, 3, true, 2, 2}}}, {{{0, 1, false, 1}}}}, Launch::kDirect);
   for (const ModelShape& model : kModels) {
     const std::string name = model.name;
     add(name + "-prefill", Size::kLarge, model.delta_net, {{{{0, 512}}}, {{{0, 1}}}, {{{0, 32}}}});
     add(name + "-32-sequences", Size::kLarge, model.delta_net, crowd_script(32, 6));
+    add_rounds(name, Size::kLarge, model.delta_net, 7, rounds_script(2, 7, 20), Launch::kReplayed);
     add_invariance(name + "-invariant", Size::kLarge, model.delta_net, 20);
   }
 }

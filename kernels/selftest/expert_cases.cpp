@@ -19,6 +19,7 @@ struct ExpertsCase {
   std::optional<DType> shared_type;  // if it differs from the routed experts' types
   DType router_type = kF32;
   bool tied = false;  // a router of zeros, so that every row goes to the first experts
+  bool has_tap = false;
 };
 
 MatrixSpec gate_up_spec(DType type, int num_outputs, int num_inputs, int num_experts) {
@@ -77,7 +78,7 @@ void check_experts(Trial& trial, const ExpertsCase& tested) {
                  .max_matrix_inputs = std::max({shape.width, shape.expert_width, shape.shared_width}),
                  .experts = shape},
                 tested.schedule.launch);
-    const StreamBuffers buffers = rig.stream_buffers(norm_weight);
+    const StreamBuffers buffers = rig.stream_buffers(norm_weight, tested.has_tap);
     const ExpertsOp op{.shape = shape,
                        .router = &rig.load(router),
                        .gate_up = &rig.load(routed.gate_up),
@@ -107,6 +108,7 @@ void add_expert_cases(std::vector<Case>& cases) {
   add("other-shared", Size::kSmall, {{256, 8, 2, 256, 96}, kQ4_K, kQ4_K, few_sizes(), kQ8_0});
   add("ragged-F32", Size::kSmall, {{96, 5, 2, 40, 72}, kF32, kF32, few_sizes()});
   add("replayed", Size::kSmall, {kTiny, kQ4_K, kQ4_K, replayed_sizes()});
+  add("tap", Size::kSmall, {kTiny, kQ4_K, kQ4_K, few_sizes(), std::nullopt, kF32, false, true});
   add("tied-router", Size::kLarge, {kTiny, kQ4_K, kQ4_K, every_size(), std::nullopt, kF32, true});
   add("every-size", Size::kLarge, {{512, 40, 4, 256, 768}, kQ4_K, kQ6_K, every_size(), kQ5_K});
   add("ragged-Q4_0", Size::kLarge, {{576, 12, 1, 96, 0}, kQ4_0, kQ8_0, every_size()});

@@ -13,6 +13,8 @@ struct ProductCase {
   MatrixSpec spec;
   Schedule schedule;
   bool has_bias = false;
+  bool has_tap = false;
+  bool replaces = false;
 };
 
 struct ProductData {
@@ -30,12 +32,6 @@ struct ProductData {
   StepLimits limits;
 };
 
-Table without_padding(const Table& padded, int width) {
-  Table table(padded.num_rows, width);
-  for (int row = 0; row < table.num_rows; ++row) std::copy_n(padded.row(row).begin(), width, table.row(row).begin());
-  return table;
-}
-
 void check_project(Trial& trial, const ProductCase& tested) {
   const ProductData data(trial, tested);
   const int width = tested.spec.num_outputs();
@@ -51,7 +47,7 @@ void check_project(Trial& trial, const ProductCase& tested) {
       rig.poison(output, num_rows);
       rig.run_step(fresh_runs({num_rows}),
                    [&] { rig.backend().project(*matrix, bias, input.activations(), output.activations()); });
-      return {{"output", without_padding(rig.read(output, num_rows), width)}};
+      return {{"output", rig.read(output, num_rows).columns(0, width)}};
     };
   });
 }
@@ -66,11 +62,13 @@ void check_into_stream(Trial& trial, const ProductCase& tested) {
     const Matrix* matrix = &rig.load(data.weights);
     const float* bias = rig.constants(data.bias);
     const Buffer input = rig.activation_buffer(tested.spec.num_inputs);
-    const StreamBuffers buffers = rig.stream_buffers(norm_weight);
+    StreamBuffers buffers = rig.stream_buffers(norm_weight, tested.has_tap);
+    buffers.stream.replaces = tested.replaces;
     return [=, &rig, &data, &residuals](const std::vector<int>& picks) {
       const auto num_rows = static_cast<int>(picks.size());
       rig.write(input, data.inputs.pick(picks));
       rig.write(buffers.residual, residuals.pick(picks));
+      if (buffers.stream.replaces) rig.poison(buffers.residual, num_rows);
       rig.poison(buffers.normed, num_rows);
       rig.run_step(fresh_runs({num_rows}),
                    [&] { rig.backend().project_into_stream(*matrix, bias, input.activations(), buffers.stream); });
@@ -144,6 +142,16 @@ void add_product_cases(std::vector<Case>& cases) {
   add_case(cases, "into-stream/Q4_K", Size::kSmall, check_into_stream, {plain(kQ4_K, 256, 2048), few_sizes()});
   add_case(cases, "into-stream/Q8_0", Size::kSmall, check_into_stream, {plain(kQ8_0, 200, 96), few_sizes(), true});
   add_case(cases, "into-stream/replayed", Size::kSmall, check_into_stream, {plain(kQ6_K, 256, 768), replayed_sizes()});
+  add_case(cases, "into-stream/tap", Size::kSmall, check_into_stream,
+           {.spec = plain(kQ4_K, 256, 512), .schedule = replayed_sizes(), .has_tap = true});
+  add_case(cases, "into-stream/replaces", Size::kSmall, check_into_stream,
+           {.spec = plain(kQ8_0, 200, 2048), .schedule = few_sizes(), .has_bias = true, .replaces = true});
+  add_case(cases, "into-stream/tap-replaces-every-size", Size::kLarge, check_into_stream,
+           {.spec = plain(kQ4_K, 640, 2816), .schedule = every_size(), .has_tap = true, .replaces = true});
+  add_case(cases, "into-stream/27b-five-taps-replaces", Size::kLarge, check_into_stream,
+           {.spec = plain(kQ8_0, kDenseModel.width, 5 * kDenseModel.width),
+            .schedule = {{1, 8, 40, 130}},
+            .replaces = true});
 
   for (const ModelShape& model : kModels) add_model_cases(cases, model);
   constexpr int kDenseFfnWidth = 17'408;

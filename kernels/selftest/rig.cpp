@@ -57,11 +57,19 @@ const Matrix& Rig::load(const RandomMatrix& matrix) {
   return *matrices_.back();
 }
 
+const std::byte* Rig::upload(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return nullptr;
+  std::byte* data = allocate("a vector of constants", bytes.size());
+  backend_.upload(data, bytes);
+  return data;
+}
+
 const float* Rig::constants(std::span<const float> values) {
-  if (values.empty()) return nullptr;
-  std::byte* data = allocate("a vector of weights", values.size_bytes());
-  backend_.upload(data, std::as_bytes(values));
-  return reinterpret_cast<const float*>(data);
+  return reinterpret_cast<const float*>(upload(std::as_bytes(values)));
+}
+
+const TokenId* Rig::token_ids(std::span<const TokenId> ids) {
+  return reinterpret_cast<const TokenId*>(upload(std::as_bytes(ids)));
 }
 
 Buffer Rig::make_buffer(const std::string& name, int num_rows, int width, DType type) {
@@ -77,11 +85,17 @@ Buffer Rig::activation_buffer(int width) {
 
 Buffer Rig::logits_buffer() { return make_buffer("logits", limits_.max_outputs, limits_.vocab_size, DType::kF32); }
 
-StreamBuffers Rig::stream_buffers(std::span<const float> norm_weight) {
+StreamBuffers Rig::stream_buffers(std::span<const float> norm_weight, bool has_tap) {
   const auto width = static_cast<int>(norm_weight.size());
   const Buffer residual = make_buffer("the residual", limits_.max_rows, width, DType::kF32);
   const Buffer normed = activation_buffer(width);
-  return {residual, normed, {residual.floats(), normed.activations(), constants(norm_weight), kEpsilon}};
+  StreamBuffers buffers{residual, normed, {residual.floats(), normed.activations(), constants(norm_weight), kEpsilon}};
+  if (has_tap) {
+    buffers.taps = activation_buffer(3 * width);
+    buffers.stream.tap = {buffers.taps.data + rows_bytes(normed, 1)};
+    buffers.stream.tap_stride = buffers.taps.width;
+  }
+  return buffers;
 }
 
 // Guards stand where a real pool has the other layers' shares.
@@ -113,14 +127,15 @@ Table Rig::read(const Buffer& buffer, int num_rows) {
   return table;
 }
 
-void Rig::start_step(const StepLayout& layout, const std::function<void()>& ops) {
+void Rig::start_step(const StepLayout& layout, const std::function<void()>& ops, int replay_key) {
   backend_.set_step(layout);
-  if (launch_ == Launch::kReplayed) return backend_.replay(0, ops);
+  if (launch_ == Launch::kReplayed) return backend_.replay(replay_key, ops);
   ops();
 }
 
-void Rig::run_step(const StepLayout& layout, const std::function<void()>& ops) {
-  start_step(layout, ops);
+void Rig::run_step(const StepLayout& layout, const std::function<void()>& ops, int replay_key) {
+  start_step(layout, ops, replay_key);
+  if (layout.is_drafting) return;
   backend_.sample(nullptr, {});
   if (!backend_.collect().empty()) throw BackendError("a step without output rows gave samples");
 }

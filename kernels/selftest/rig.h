@@ -22,6 +22,7 @@ struct StreamBuffers {
   Buffer residual;
   Buffer normed;
   Stream stream;
+  Buffer taps;  // if there is a tap: three side by side, of which the stream writes the second
 };
 
 inline constexpr float kEpsilon = 1e-6F;
@@ -35,24 +36,26 @@ class Rig {
   explicit Rig(Backend& backend) : backend_(backend) {}
 
   [[nodiscard]] Backend& backend() const { return backend_; }
+  [[nodiscard]] const StepLimits& limits() const { return limits_; }
 
   // Comes first. Limits that a case leaves at zero get small values.
   void prepare(StepLimits limits, Launch launch = Launch::kDirect);
 
   const Matrix& load(const RandomMatrix& matrix);
-  const float* constants(std::span<const float> values);  // null if there are none
+  const float* constants(std::span<const float> values);   // null if there are none
+  const TokenId* token_ids(std::span<const TokenId> ids);  // likewise
   Buffer activation_buffer(int width);
   Buffer logits_buffer();
-  StreamBuffers stream_buffers(std::span<const float> norm_weight);
+  StreamBuffers stream_buffers(std::span<const float> norm_weight, bool has_tap = false);
   PoolView pool(int num_items, size_t item_bytes);
 
   void write(const Buffer& buffer, const Table& table);
   void poison(const Buffer& buffer, int num_rows);
   Table read(const Buffer& buffer, int num_rows);
 
-  void start_step(const StepLayout& layout, const std::function<void()>& ops);
-  // A whole step that has no output rows.
-  void run_step(const StepLayout& layout, const std::function<void()>& ops);
+  void start_step(const StepLayout& layout, const std::function<void()>& ops, int replay_key = 0);
+  // A whole step that has no output rows, or a drafter's pass.
+  void run_step(const StepLayout& layout, const std::function<void()>& ops, int replay_key = 0);
 
   // The names of the allocations whose guards were written.
   std::vector<std::string> overrun_allocations();
@@ -64,6 +67,7 @@ class Rig {
   };
 
   std::byte* allocate(const std::string& name, size_t num_bytes);
+  const std::byte* upload(std::span<const std::byte> bytes);
   void add_guard(const std::string& name, std::byte* at);
   Buffer make_buffer(const std::string& name, int num_rows, int width, DType type);
 

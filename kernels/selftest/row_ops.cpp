@@ -1,6 +1,7 @@
 #include "kernels/selftest/row_ops.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace outrider::kernels::selftest {
 namespace {
@@ -58,7 +59,19 @@ void check_row_op(Trial& trial, int num_samples, const Schedule& schedule, const
 }
 
 std::vector<Output> read_stream(Rig& rig, const StreamBuffers& buffers, int num_rows) {
-  return {{"residual", rig.read(buffers.residual, num_rows)}, {"normed", rig.read(buffers.normed, num_rows)}};
+  std::vector<Output> outputs{{"residual", rig.read(buffers.residual, num_rows)},
+                              {"normed", rig.read(buffers.normed, num_rows)}};
+  if (buffers.taps.data == nullptr) return outputs;
+  const Table taps = rig.read(buffers.taps, num_rows);
+  rig.poison(buffers.taps, num_rows);
+  const int width = buffers.residual.width;
+  for (const int first_column : {0, 2 * width}) {
+    if (!std::ranges::all_of(taps.columns(first_column, width).values, [](float it) { return std::isnan(it); })) {
+      throw BackendError("a tap wrote over its neighbour");
+    }
+  }
+  outputs.push_back({"tap", taps.columns(width, width)});
+  return outputs;
 }
 
 Tolerance product_tolerance(const MatrixSpec& spec) {

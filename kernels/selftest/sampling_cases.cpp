@@ -6,8 +6,6 @@
 namespace outrider::kernels::selftest {
 namespace {
 
-// Absolute: an FP32 sum over the vocabulary, and a subtraction of values near 20.
-constexpr double kLogprobLimit = 1e-4;
 constexpr int kNumSteps = 4;
 
 enum class Logits : uint8_t {
@@ -111,27 +109,6 @@ std::vector<std::vector<SampleResult>> play(Rig& rig, const std::vector<Sampling
   return results;
 }
 
-void compare(const std::string& label, const SampleResult& got, const SampleResult& expected, bool has_logprobs,
-             Verdict& verdict) {
-  const auto agrees = [&](const std::string& what, const TokenLogprob& a, const TokenLogprob& b) {
-    const double error = !has_logprobs || a.logprob == b.logprob ? 0 : std::abs(a.logprob - b.logprob);
-    verdict.note_error(error, kLogprobLimit);
-    if (a.token == b.token && error <= kLogprobLimit) return true;
-    verdict.failures.push_back(formatted("%s: %s is token %d with logprob %.6f, expected %d with %.6f", label.c_str(),
-                                         what.c_str(), a.token, a.logprob, b.token, b.logprob));
-    return false;
-  };
-  if (!agrees("the choice", got.chosen, expected.chosen)) return;
-  if (got.top.size() != expected.top.size()) {
-    verdict.failures.push_back(label +
-                               formatted(": %zu top tokens, expected %zu", got.top.size(), expected.top.size()));
-    return;
-  }
-  for (size_t rank = 0; rank < got.top.size(); ++rank) {
-    if (!agrees("rank " + std::to_string(rank), got.top[rank], expected.top[rank])) return;
-  }
-}
-
 // The last step's lone row was among the first step's rows, with the same logits.
 void check_invariance(const std::vector<SamplingStep>& steps, const std::vector<std::vector<SampleResult>>& results,
                       Verdict& verdict) {
@@ -158,7 +135,7 @@ void check_sampling(Trial& trial, const SamplingCase& tested) {
         const SampleSettings& settings = steps[i].requests[row].settings;
         const std::string label = formatted("step %zu row %zu (temperature %g, top-k %d, top-p %g, min-p %g)", i, row,
                                             settings.temperature, settings.top_k, settings.top_p, settings.min_p);
-        compare(label, got[i].at(row), expected[i][row], settings.num_top_logprobs >= 0, verdict);
+        verdict.expect_same_sample(label, got[i].at(row), expected[i][row], settings.num_top_logprobs >= 0);
       }
     }
     check_invariance(steps, got, verdict);

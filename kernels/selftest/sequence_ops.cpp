@@ -4,49 +4,10 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 
 namespace outrider::kernels::selftest {
 namespace {
-
-// A script turned into layouts, with shuffled pages.
-struct Plan {
-  Plan(const Script& script, const SequenceOp& op, Random& random) : limits(op.shapes) {
-    for (const ScriptStep& step : script) add_step(step);
-    const std::vector<int> order = random.permutation(num_pages);
-    for (StepLayout& layout : layouts) {
-      for (int32_t& page : layout.pages) page = order[page];
-    }
-  }
-
-  std::vector<StepLayout> layouts;
-  StepLimits limits;
-  int num_pages = 0;
-
- private:
-  struct Sequence {
-    int num_tokens = 0;
-    std::vector<int> pages;
-  };
-
-  void add_step(const ScriptStep& step) {
-    StepLayout& layout = layouts.emplace_back();
-    for (const Piece& piece : step.pieces) {
-      Sequence& sequence = sequences_[piece.slot];
-      if (piece.restarts) sequence.num_tokens = 0;
-      layout.runs.push_back({piece.num_rows, sequence.num_tokens, piece.slot, static_cast<int>(layout.pages.size())});
-      sequence.num_tokens += piece.num_rows;
-      const int pages_needed = (sequence.num_tokens + kPageTokens - 1) / kPageTokens;
-      while (std::ssize(sequence.pages) < pages_needed) sequence.pages.push_back(num_pages++);
-      layout.pages.insert(layout.pages.end(), sequence.pages.begin(), sequence.pages.begin() + pages_needed);
-      layout.tokens.resize(layout.tokens.size() + piece.num_rows);
-      limits.max_runs = std::max(limits.max_runs, piece.slot + 1);
-      limits.max_context_tokens = std::max(limits.max_context_tokens, sequence.num_tokens);
-    }
-    limits.max_rows = std::max(limits.max_rows, layout.num_rows());
-  }
-
-  std::map<int, Sequence> sequences_;
-};
 
 class Player {
  public:
@@ -72,16 +33,6 @@ class Player {
   Buffer output_;
 };
 
-// Such as "step 2 (1@63 17@0)", for runs of 1 row at position 63 and 17 at position 0.
-std::string describe(size_t index, const StepLayout& layout) {
-  std::string runs;
-  for (const Run& run : layout.runs) {
-    if (runs.size() > 40) return formatted("step %zu (%s and more)", index, runs.c_str());
-    runs += formatted("%s%d@%d", runs.empty() ? "" : " ", run.num_rows, run.first_position);
-  }
-  return formatted("step %zu (%s)", index, runs.c_str());
-}
-
 // Slots 0 to 3 hold one sequence four times over, and these others keep the last of them company.
 constexpr int kNumCopies = 4;
 constexpr int kLongCompanion = 4;
@@ -100,64 +51,48 @@ Script invariance_script(int num_cached) {
   return script;
 }
 
-}  // namespace
-
-Script short_script() {
-  return {{{{0, 1}}},
-          {{{0, 3}, {2, 16}}},
-          {{{1, 17}}},
-          {{{2, 1}, {0, 65}, {1, 4}}},
-          {{{0, 1}, {1, 1}, {2, 1}}},
-          {{{0, 2, true}, {2, 20, true}, {1, 43}}},
-          {{{1, 2}, {2, 1}, {0, 1}}}};
-}
-
-Script long_script() {
-  return {{{{0, 64}}},
-          {{{3, 200}, {0, 1}, {1, 5}}},
-          {{{1, 65}, {3, 16}, {2, 17}, {0, 2}}},
-          {{{0, 1}, {1, 1}, {2, 1}, {3, 1}}},
-          {{{3, 300}, {1, 130, true}}},
-          {{{3, 4}, {0, 1, true}, {1, 9}}},
-          {{{3, 33}, {0, 128}}},
-          {{{3, 1}, {0, 1}}}};
-}
-
-Script crowd_script(int num_sequences, int max_prompt_tokens) {
-  ScriptStep prompts;
-  ScriptStep decode;
-  for (int slot = 0; slot < num_sequences; ++slot) {
-    prompts.pieces.push_back({slot, 1 + slot * 37 % max_prompt_tokens});
-    decode.pieces.push_back({num_sequences - 1 - slot, 1});
+// The same sequences without drafts: each row that was kept has a step of its own, but prefill runs stay whole.
+struct PlainScript {
+  explicit PlainScript(const Script& drafted) {
+    for (size_t step = 0; step < drafted.size(); ++step) {
+      int first_row = 0;
+      for (const Piece& piece : drafted[step].pieces) {
+        // Prefill need not give the same bits in other company.
+        if (piece.num_rows > kInvariantRows && drafted[step].pieces.size() > 1) left_out_.insert(piece.slot);
+        if (!left_out_.contains(piece.slot)) add(piece, step, first_row);
+        first_row += piece.num_rows;
+      }
+    }
   }
-  return {prompts, decode, decode};
-}
 
-Script replay_script() {
-  return {{{{0, 3}}},
-          {{{1, 1}, {0, 2}}},
-          {{{2, 1}, {0, 1}, {1, 1}}},
-          {{{0, 1}}},
-          {{{1, 30}}},
-          {{{0, 14}, {2, 16}}},
-          {{{2, 20}, {1, 9}, {0, 1}}},
-          {{{1, 70}}},
-          {{{0, 66}, {1, 1}}},
-          {{{1, 200}}},
-          {{{1, 1}}},
-          {{{1, 1}, {2, 1}, {0, 1, true}}}};
-}
+  struct Source {
+    size_t step;
+    int first_row;
+  };
 
-Script filling_script(int slot, int num_tokens) {
-  constexpr int kChunkTokens = 512;
   Script script;
-  for (; num_tokens > 0; num_tokens -= kChunkTokens)
-    script.push_back({{{slot, std::min(num_tokens, kChunkTokens)}}, false});
-  return script;
-}
+  std::vector<Source> sources;  // for each step, where its rows are in the drafted script
 
-void check_script(Trial& trial, const SequenceOp& op, const Script& script, Launch launch) {
-  const Plan plan(script, op, trial.random());
+ private:
+  void add(const Piece& piece, size_t step, int first_row) {
+    for (int i = static_cast<int>(script.size()) - 1, left = piece.num_dropped; left > 0; --i) {
+      if (script[i].pieces[0].slot != piece.slot) continue;
+      script.erase(script.begin() + i);
+      sources.erase(sources.begin() + i);
+      --left;
+    }
+    const int step_rows = piece.num_rows > kInvariantRows ? piece.num_rows : 1;
+    for (int row = 0; row < piece.num_rows; row += step_rows) {
+      script.push_back({{{piece.slot, step_rows, piece.restarts && row == 0}}});
+      sources.push_back({step, first_row + row});
+    }
+  }
+
+  std::set<int> left_out_;
+};
+
+void check_steps(Trial& trial, const SequenceOp& op, const Script& script, Launch launch, const PlainScript* plain) {
+  const Plan plan(script, op.shapes, trial.random());
   std::vector<Table> inputs;
   std::vector<Table> expected;
   Rig reference_rig(trial.reference());
@@ -168,17 +103,40 @@ void check_script(Trial& trial, const SequenceOp& op, const Script& script, Laun
   }
   trial.for_each_subject([&](Rig& rig, Verdict& verdict) {
     Player player(rig, op, plan, launch);
+    std::vector<Table> got;
     for (size_t i = 0; i < script.size(); ++i) {
-      const Table got = player.play(plan.layouts[i], inputs[i], script[i].checked);
-      if (!script[i].checked) continue;
-      verdict.expect_close(describe(i, plan.layouts[i]), got, expected[i], op.tolerance.limit(rig.backend()));
+      got.push_back(player.play(plan.layouts[i], inputs[i], script[i].checked));
+      if (script[i].checked)
+        verdict.expect_close(plan.describe(i), got[i], expected[i], op.tolerance.limit(rig.backend()));
+    }
+    if (plain == nullptr) return;
+    const Plan plain_plan(plain->script, plan.limits, trial.random());
+    Rig plain_rig(rig.backend());
+    Player plain_player(plain_rig, op, plain_plan, launch);
+    for (size_t i = 0; i < plain->script.size(); ++i) {
+      const auto [step, first_row] = plain->sources[i];
+      const StepLayout& layout = plain_plan.layouts[i];
+      verdict.expect_same_bits(plan.describe(step) + formatted(" row %d and plain decoding", first_row),
+                               got[step].slice(first_row, layout.num_rows()),
+                               plain_player.play(layout, inputs[step].slice(first_row, layout.num_rows()), true));
     }
   });
 }
 
+}  // namespace
+
+void check_script(Trial& trial, const SequenceOp& op, const Script& script, Launch launch) {
+  check_steps(trial, op, script, launch, nullptr);
+}
+
+void check_rounds(Trial& trial, const SequenceOp& op, const Script& script, Launch launch) {
+  const PlainScript plain(script);
+  check_steps(trial, op, script, launch, &plain);
+}
+
 void check_sequence_invariance(Trial& trial, const SequenceOp& op, int num_cached) {
   const Script script = invariance_script(num_cached);
-  const Plan plan(script, op, trial.random());
+  const Plan plan(script, op.shapes, trial.random());
   const Table by_position = trial.random().activations(plan.limits.max_context_tokens, op.input_width);
   trial.for_each_subject([&](Rig& rig, Verdict& verdict) {
     Player player(rig, op, plan, Launch::kDirect);

@@ -15,6 +15,7 @@ struct VocabularyCase {
   int width;
   Schedule schedule;
   bool has_bias = false;
+  bool has_tap = false;
 
   [[nodiscard]] MatrixSpec spec() const { return {{{type, vocab_size}}, width}; }
 };
@@ -29,7 +30,7 @@ void check_embed(Trial& trial, const VocabularyCase& tested) {
         {.max_rows = tested.schedule.max_rows(), .max_matrix_inputs = tested.width, .vocab_size = tested.vocab_size},
         tested.schedule.launch);
     const Matrix* table = &rig.load(weights);
-    const StreamBuffers buffers = rig.stream_buffers(norm_weight);
+    const StreamBuffers buffers = rig.stream_buffers(norm_weight, tested.has_tap);
     return [=, &rig](const std::vector<int>& picks) {
       const auto num_rows = static_cast<int>(picks.size());
       StepLayout layout = fresh_runs({num_rows});
@@ -148,6 +149,7 @@ void add_token_cases(std::vector<Case>& cases) {
              {info.type, 333, width, {{1, 3, 17}}, info.block_values == 1});
   }
   add_case(cases, "embed/replayed", Size::kSmall, check_embed, {kQ4_K, 1000, 256, replayed_sizes()});
+  add_case(cases, "embed/tap", Size::kSmall, check_embed, {kQ4_K, 1000, 256, few_sizes(), false, true});
   add_case(cases, "embed/last-sampled", Size::kSmall, check_last_sampled, Launch::kDirect);
   add_case(cases, "embed/last-sampled-replayed", Size::kSmall, check_last_sampled, Launch::kReplayed);
   add_case(cases, "logits/replayed", Size::kSmall, check_logits, {kQ6_K, 257, 256, replayed_sizes()});

@@ -15,6 +15,9 @@ namespace {
 // value in a wide row would hardly move the row's norm.
 constexpr double kOutlierAllowance = 8;
 
+// Absolute: an FP32 sum over the vocabulary, and a subtraction of values near 20.
+constexpr double kLogprobLimit = 1e-4;
+
 struct RowError {
   double error = 0;  // infinite if the row has a NaN
   int worst_column = 0;
@@ -136,6 +139,26 @@ void Verdict::expect_same_bits(const std::string& label, const Table& got, const
                                        "against %.9g",
                                        num_different, expected.values.size(), first / expected.width,
                                        first % expected.width, got.values[first], expected.values[first]));
+}
+
+void Verdict::expect_same_sample(const std::string& label, const SampleResult& got, const SampleResult& expected,
+                                 bool has_logprobs) {
+  const auto agrees = [&](const std::string& what, const TokenLogprob& a, const TokenLogprob& b) {
+    const double difference = !has_logprobs || a.logprob == b.logprob ? 0 : std::abs(a.logprob - b.logprob);
+    note_error(difference, kLogprobLimit);
+    if (a.token == b.token && difference <= kLogprobLimit) return true;
+    failures.push_back(formatted("%s: %s is token %d with logprob %.6f, expected %d with %.6f", label.c_str(),
+                                 what.c_str(), a.token, a.logprob, b.token, b.logprob));
+    return false;
+  };
+  if (!agrees("the choice", got.chosen, expected.chosen)) return;
+  if (got.top.size() != expected.top.size()) {
+    failures.push_back(label + formatted(": %zu top tokens, expected %zu", got.top.size(), expected.top.size()));
+    return;
+  }
+  for (size_t rank = 0; rank < got.top.size(); ++rank) {
+    if (!agrees("rank " + std::to_string(rank), got.top[rank], expected.top[rank])) return;
+  }
 }
 
 void Trial::for_each_subject(const std::function<void(Rig&, Verdict&)>& check) {

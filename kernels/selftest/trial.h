@@ -40,6 +40,8 @@ struct Verdict {
   void note_error(double found, double allowed);
   void expect_close(const std::string& label, const Table& got, const Table& expected, double allowed);
   void expect_same_bits(const std::string& label, const Table& got, const Table& expected);
+  void expect_same_sample(const std::string& label, const SampleResult& got, const SampleResult& expected,
+                          bool has_logprobs);
 };
 
 class Trial {
