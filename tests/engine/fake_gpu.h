@@ -41,6 +41,8 @@ class FakeGpu : public kernels::Backend {
   std::unique_ptr<kernels::Region> reserve(size_t max_bytes) override { return inner_->reserve(max_bytes); }
   void upload(void* destination, std::span<const std::byte> source) override { inner_->upload(destination, source); }
   void download(std::span<std::byte> destination, const void* source) override {
+    close_drafting_pass();
+    while (!queued_.empty()) run_oldest();
     inner_->download(destination, source);
   }
   void prepare(const kernels::StepLimits& limits, std::byte* workspace) override;
