@@ -10,13 +10,26 @@
 namespace outrider::engine {
 namespace {
 
+ModelInfo served_info(const LoadedModel& model, const Drafting& drafting) {
+  ModelInfo info = model.info;
+  if (model.drafter && drafting.policy) {
+    info.draft_type = model.drafter->info().name;
+    info.max_drafts = model.drafter->info().max_drafts;
+  }
+  return info;
+}
+
 class ThreadedEngine final : public Engine {
  public:
-  ThreadedEngine(std::shared_ptr<LoadedModel> model, std::function<void(const std::string&)> on_fatal_error)
+  ThreadedEngine(std::shared_ptr<LoadedModel> model, std::function<void(const std::string&)> on_fatal_error,
+                 Drafting drafting)
       : model_(std::move(model)),
+        info_(served_info(*model_, drafting)),
         on_fatal_error_(std::move(on_fatal_error)),
-        loop_(model_->stepper, model_->caches, {model_->plan.limits.max_rows, model_->plan.row_tile},
-              {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens}),
+        loop_(model_->stepper, model_->caches,
+              {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
+              {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens},
+              model_->drafter.get(), std::move(drafting)),
         thread_([this] { run(); }) {}
 
   ~ThreadedEngine() override {
@@ -25,7 +38,7 @@ class ThreadedEngine final : public Engine {
     thread_.join();
   }
 
-  const ModelInfo& model() const override { return model_->info; }
+  const ModelInfo& model() const override { return info_; }
   const Tokenizer& tokenizer() const override { return model_->tokenizer; }
 
   EngineStats stats() const override {
@@ -54,6 +67,7 @@ class ThreadedEngine final : public Engine {
   }
 
   std::shared_ptr<LoadedModel> model_;
+  ModelInfo info_;
   std::function<void(const std::string&)> on_fatal_error_;
   StepLoop loop_;
   std::atomic<bool> is_stopping_ = false;
@@ -63,13 +77,8 @@ class ThreadedEngine final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> start_engine(std::shared_ptr<LoadedModel> model,
-                                     std::function<void(const std::string&)> on_fatal_error) {
-  return std::make_unique<ThreadedEngine>(std::move(model), std::move(on_fatal_error));
-}
-
-std::unique_ptr<Engine> start_engine(const config::EngineSettings& settings,
-                                     std::function<void(const std::string&)> on_fatal_error) {
-  return start_engine(load_model(settings), std::move(on_fatal_error));
+                                     std::function<void(const std::string&)> on_fatal_error, Drafting drafting) {
+  return std::make_unique<ThreadedEngine>(std::move(model), std::move(on_fatal_error), std::move(drafting));
 }
 
 }  // namespace outrider::engine

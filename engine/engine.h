@@ -1,10 +1,12 @@
 // The engine as the server sees it. Every method is safe from any thread, and none waits for a step.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -12,6 +14,7 @@
 #include "config/engine_settings.h"
 #include "engine/request.h"
 #include "engine/text/tokenizer.h"
+#include "kernels/step.h"
 
 namespace outrider::engine {
 
@@ -36,9 +39,10 @@ class Generation {
 struct ModelInfo {
   std::string architecture;
   std::string name;
-  std::string file_type;      // "Q4_K_M"
-  std::string chat_template;  // empty if the model has none
-  std::string device;         // what really runs it: "cuda:0 (NVIDIA H100 80GB HBM3)"
+  std::string file_type;           // "Q4_K_M"
+  std::string chat_template;       // empty if the model has none
+  std::string tool_chat_template;  // for conversations with tools, if the model has another for them
+  std::string device;              // what really runs it: "cuda:0 (NVIDIA H100 80GB HBM3)"
   int vocab_size = 0;
   int width = 0;
   int trained_context_tokens = 0;
@@ -46,12 +50,34 @@ struct ModelInfo {
   int max_sequences = 0;   // in effect
   int64_t num_parameters = 0;
   size_t file_bytes = 0;
+  std::string draft_type;  // as --spec-type spells it; empty without drafting
+  int max_drafts = 0;      // for one sequence in one round
 };
 
 struct MemoryUse {
   std::string pool;
   std::string purpose;
   size_t num_bytes = 0;
+};
+
+struct LengthCounts {
+  std::array<uint64_t, kernels::kMaxDrafts + 1> counts{};  // by number of tokens
+
+  // How many had this length or more.
+  [[nodiscard]] uint64_t num_reaching(int length) const {
+    return std::accumulate(counts.begin() + length, counts.end(), uint64_t{0});
+  }
+  [[nodiscard]] uint64_t num_tokens() const {
+    uint64_t sum = 0;
+    for (size_t length = 1; length < counts.size(); ++length) sum += length * counts[length];
+    return sum;
+  }
+};
+
+// Each counts once for every sequence in every step that it decodes in, while drafting is on.
+struct DraftStats {
+  LengthCounts by_length;
+  LengthCounts by_accepted;
 };
 
 // Totals count from start-up.
@@ -64,6 +90,7 @@ struct EngineStats {
   int num_running = 0;
   int num_queued = 0;
   int num_context_tokens_used = 0;
+  DraftStats drafts;
   std::vector<MemoryUse> memory;
 };
 
@@ -82,10 +109,5 @@ class Engine {
   // after the Generation's destructor has returned. It must only wake the reader. Throws RequestError.
   [[nodiscard]] virtual std::unique_ptr<Generation> submit(Request request, std::function<void()> on_output) = 0;
 };
-
-// Loads the model, warms it up and starts the engine's thread. Throws an exception whose message is fit to show.
-// If the device fails later, open requests finish with kError, and `on_fatal_error` is called once.
-std::unique_ptr<Engine> start_engine(const config::EngineSettings& settings,
-                                     std::function<void(const std::string&)> on_fatal_error);
 
 }  // namespace outrider::engine

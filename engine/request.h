@@ -53,6 +53,8 @@ struct Finish {
   int num_prompt_tokens = 0;
   int num_cached_tokens = 0;  // of the prompt, reused rather than computed
   int num_generated_tokens = 0;
+  int num_drafts = 0;  // verified
+  int num_accepted_drafts = 0;
   double queue_seconds = 0;
   double prompt_seconds = 0;
   double generation_seconds = 0;

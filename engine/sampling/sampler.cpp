@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <random>
+#include <utility>
 
 namespace outrider::engine {
 namespace {
@@ -52,11 +53,53 @@ int Sampler::num_banned_tokens() const {
 kernels::SampleRequest Sampler::next(std::span<const TokenId> tokens, bool has_unseen_token, int slot) {
   const size_t position = tokens.size() + (has_unseen_token ? 1 : 0);
   move_window(tokens, position);
-  kernels::SampleRequest request{settings_, adjustments_};
-  request.settings.draw = static_cast<uint32_t>(position - num_prompt_tokens_);
-  request.settings.slot = slot;
+  kernels::SampleRequest request{settings(position, slot), adjustments_};
   request.settings.count_last_sampled = has_unseen_token && window_tokens_ > 0;
   return request;
+}
+
+kernels::SampleSettings Sampler::settings(size_t position, int slot) const {
+  kernels::SampleSettings result = settings_;
+  result.draw = static_cast<uint32_t>(position - num_prompt_tokens_);
+  result.slot = slot;
+  return result;
+}
+
+// Each row's window is the row before's, moved on by one token.
+void Sampler::add_verification(std::span<const TokenId> tokens, std::span<const TokenId> drafts,
+                               std::vector<kernels::SampleRequest>& requests) const {
+  for (size_t index = 1; index <= drafts.size(); ++index) {
+    kernels::SampleRequest request = requests.back();
+    ++request.settings.draw;
+    request.settings.draft_index = static_cast<int32_t>(index);
+    if (window_tokens_ > 0) {
+      const bool is_on_device = drafts.front() < 0;
+      if (is_on_device) {
+        request.settings.num_counted_drafts = static_cast<int32_t>(std::min(index, window_tokens_));
+      } else {
+        add_count(request.adjustments, drafts[index - 1], 1);
+      }
+      if (const size_t position = tokens.size() + index; position > window_tokens_) {
+        const size_t leaving = position - window_tokens_ - 1;
+        if (leaving < tokens.size()) {
+          add_count(request.adjustments, tokens[leaving], -1);
+        } else if (!is_on_device) {
+          add_count(request.adjustments, drafts[leaving - tokens.size()], -1);
+        }
+      }
+    }
+    requests.push_back(std::move(request));
+  }
+}
+
+// `copy` is adjustments_, followed by the few tokens that only drafts brought in.
+void Sampler::add_count(std::vector<kernels::TokenAdjustment>& copy, TokenId token, int count) const {
+  const auto known = adjustment_index_.find(token);
+  const auto found = known != adjustment_index_.end()
+                         ? copy.begin() + static_cast<ptrdiff_t>(known->second)
+                         : std::ranges::find(copy.begin() + std::ssize(adjustments_), copy.end(), token,
+                                             &kernels::TokenAdjustment::token);
+  (found != copy.end() ? *found : copy.emplace_back(kernels::TokenAdjustment{.token = token})).count += count;
 }
 
 kernels::TokenAdjustment& Sampler::adjustment(TokenId token) {

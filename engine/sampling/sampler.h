@@ -16,14 +16,22 @@ class Sampler {
   Sampler(const Request& request, std::span<const TokenId> banned_tokens);
 
   [[nodiscard]] int num_banned_tokens() const;
+  [[nodiscard]] bool is_greedy() const { return settings_.temperature <= 0; }
+  // For the token at this position, with no count of what the host has not seen.
+  [[nodiscard]] kernels::SampleSettings settings(size_t position, int slot) const;
 
   // For the token that follows `tokens` (the prompt and what was generated), or, if `has_unseen_token`, the one after
   // that. The position asked for never goes back.
   [[nodiscard]] kernels::SampleRequest next(std::span<const TokenId> tokens, bool has_unseen_token, int slot);
+  // Appends a request for each draft's row, as if the drafts before it had been accepted. The last of `requests` is
+  // what `next` just gave for `tokens`. Drafts are all real tokens, or all kernels::draft_token.
+  void add_verification(std::span<const TokenId> tokens, std::span<const TokenId> drafts,
+                        std::vector<kernels::SampleRequest>& requests) const;
 
  private:
   kernels::TokenAdjustment& adjustment(TokenId token);
   void uncount(TokenId token);
+  void add_count(std::vector<kernels::TokenAdjustment>& copy, TokenId token, int count) const;
   void move_window(std::span<const TokenId> tokens, size_t position);
 
   kernels::SampleSettings settings_;

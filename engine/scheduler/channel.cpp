@@ -1,5 +1,7 @@
 #include "engine/scheduler/channel.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace outrider::engine {
@@ -22,12 +24,12 @@ Channel::Channel(std::shared_ptr<Doorbell> doorbell, std::function<void()> on_ou
     : doorbell_(std::move(doorbell)),
       on_output_(on_output ? std::make_shared<const std::function<void()>>(std::move(on_output)) : nullptr) {}
 
-void Channel::write(std::optional<TokenEvent> token, std::optional<Finish> finish) {
+void Channel::write(Output output) {
   {
     const std::lock_guard lock(output_mutex_);
     const bool was_empty = output_.tokens.empty();
-    if (token) output_.tokens.push_back(std::move(*token));
-    output_.finish = std::move(finish);
+    std::ranges::move(output.tokens, std::back_inserter(output_.tokens));
+    output_.finish = std::move(output.finish);
     is_full_ = output_.tokens.size() >= kMaxUntakenTokens;
     if (!was_empty) return;
   }

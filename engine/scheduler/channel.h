@@ -34,7 +34,7 @@ class Channel {
  public:
   Channel(std::shared_ptr<Doorbell> doorbell, std::function<void()> on_output);
 
-  void write(std::optional<TokenEvent> token, std::optional<Finish> finish);
+  void write(Output output);
   [[nodiscard]] bool is_full() const { return is_full_; }
   [[nodiscard]] bool is_closed() const { return is_closed_; }
 

@@ -96,17 +96,22 @@ int Job::note_computed(int end_position) {
 
 TokenEvent Job::accept(kernels::SampleResult result, Clock::time_point now) {
   const TokenId token = result.chosen.token;
-  sequence_.accept(token);
+  sequence_.tokens.push_back(token);
   if (!first_token_time_) first_token_time_ = now;
   has_end_token_ = std::ranges::count(tokenizer_.end_tokens(), token) > 0;
   const bool has_text = !has_end_token_ && !tokenizer_.is_control(token);
   return {token, has_text ? text_.push(tokenizer_.piece(token)) : "", result.chosen.logprob, std::move(result.top)};
 }
 
-std::optional<FinishReason> Job::finish_reason(bool is_at_length) const {
+void Job::note_drafts(int num_drafts, int num_accepted) {
+  num_drafts_ += num_drafts;
+  num_accepted_drafts_ += num_accepted;
+}
+
+std::optional<FinishReason> Job::finish_reason() const {
   if (text_.matched_stop()) return FinishReason::kStopString;
   if (has_end_token_) return FinishReason::kEndToken;
-  if (!is_at_length) return std::nullopt;
+  if (std::ssize(sequence_.tokens) < sequence_.max_tokens) return std::nullopt;
   return num_generated() == max_new_tokens_ ? FinishReason::kLength : FinishReason::kContextFull;
 }
 
@@ -118,6 +123,8 @@ Finish Job::finish(FinishReason reason, Clock::time_point now, const std::string
           .detail = reason == FinishReason::kStopString ? *text_.matched_stop() : error,
           .num_prompt_tokens = sequence_.num_prompt_tokens,
           .num_generated_tokens = num_generated(),
+          .num_drafts = num_drafts_,
+          .num_accepted_drafts = num_accepted_drafts_,
           .queue_seconds = seconds_between(submit_time_, launched),
           .prompt_seconds = seconds_between(launched, first_token),
           .generation_seconds = seconds_between(first_token, now)};

@@ -39,9 +39,10 @@ class Job {
   // How many of the prompt's tokens before `end_position` have now been computed for the first time.
   [[nodiscard]] int note_computed(int end_position);
   [[nodiscard]] TokenEvent accept(kernels::SampleResult result, Clock::time_point now);
+  void note_drafts(int num_drafts, int num_accepted);
 
-  // Why it ends here, if it does.
-  [[nodiscard]] std::optional<FinishReason> finish_reason(bool is_at_length) const;
+  // Why it ends here, if it does. Its prompt has been computed.
+  [[nodiscard]] std::optional<FinishReason> finish_reason() const;
   [[nodiscard]] Finish finish(FinishReason reason, Clock::time_point now, const std::string& error = {});
 
  private:
@@ -53,6 +54,8 @@ class Job {
   TextStream text_;
   std::shared_ptr<Channel> channel_;
   int num_prompt_tokens_computed_ = 0;
+  int num_drafts_ = 0;
+  int num_accepted_drafts_ = 0;
   bool has_end_token_ = false;
   Clock::time_point submit_time_ = Clock::now();
   std::optional<Clock::time_point> launch_time_;

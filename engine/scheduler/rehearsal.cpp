@@ -12,16 +12,33 @@ Rehearsal::Rehearsal(StepShape shape, const SamplingParams& sampling, int vocab_
   Sampler sampler(request, {});
   for (int run = 0; run < shape.num_runs; ++run) {
     const int slot = caches.slots.allocate();
-    layout_.runs.push_back({shape.rows_per_run, shape.first_position, slot, static_cast<int>(layout_.pages.size())});
-    for (int page = 0; page < pages_for(shape.first_position + shape.rows_per_run); ++page) {
+    const int num_drafts = (shape.num_drafts + shape.num_runs - 1 - run) / shape.num_runs;
+    const int num_rows = shape.rows_per_run + num_drafts;
+    layout_.runs.push_back({num_rows, shape.first_position, slot, static_cast<int>(layout_.pages.size()), num_drafts});
+    for (int page = 0; page < pages_for(shape.first_position + num_rows); ++page) {
       layout_.pages.push_back(caches.pages.allocate());
     }
     // Tokens differ, so that rows spread over the experts.
-    for (int row = 0; row < shape.rows_per_run; ++row) {
+    for (int row = 0; row < num_rows; ++row) {
+      if (row >= shape.rows_per_run - 1) layout_.output_rows.push_back(layout_.num_rows());
       layout_.tokens.push_back(static_cast<TokenId>(kernels::mix_bits(layout_.tokens.size() + 1) % vocab_size));
     }
-    layout_.output_rows.push_back(layout_.num_rows() - 1);
     samples_.push_back(sampler.next({}, /*has_unseen_token=*/false, slot));
+    sampler.add_verification({}, std::span(layout_.tokens).last(num_drafts), samples_);
+  }
+  // Only now has the page table stopped moving.
+  size_t first_row = 0;
+  for (const kernels::Run& run : layout_.runs) {
+    if (run.num_drafts > 0) {
+      draft_requests_.push_back(
+          {.slot = run.slot,
+           .anchor = layout_.tokens[first_row],
+           .position = run.first_position,
+           .pages = std::span(layout_.pages).subspan(run.first_page, pages_for(run.first_position + run.num_rows)),
+           .num_drafts = run.num_drafts,
+           .sampling = sampler.settings(0, run.slot)});
+    }
+    first_row += run.num_rows;
   }
 }
 
@@ -38,6 +55,10 @@ void Rehearsal::run(Stepper& stepper, int num_steps) const {
     }
     stepper.collect();
   }
+}
+
+void Rehearsal::draft(Drafter& drafter) const {
+  if (drafter.info().is_on_device && !draft_requests_.empty()) static_cast<void>(drafter.propose(draft_requests_));
 }
 
 void warm_up(Stepper& stepper, Caches& caches, const kernels::StepLimits& limits) {

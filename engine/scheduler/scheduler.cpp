@@ -1,6 +1,7 @@
 #include "engine/scheduler/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace outrider::engine {
 namespace {
@@ -17,13 +18,11 @@ void Scheduler::add(Sequence& sequence) { waiting_.emplace(sequence.id, &sequenc
 void Scheduler::remove(Sequence& sequence) {
   waiting_.erase(sequence.id);
   if (running_.erase(sequence.id) == 0) return;
-  for (const int32_t page : sequence.pages) caches_.pages.release(page);
+  release_pages(sequence, 0);
   caches_.slots.release(sequence.slot);
-  num_reserved_pages_ -= sequence.num_reserved_pages;
-  sequence.pages.clear();
   sequence.slot = -1;
-  sequence.num_reserved_pages = 0;
   sequence.num_computed = 0;
+  sequence.num_accepted_drafts = 0;
 }
 
 void Scheduler::preempt(Sequence& sequence) {
@@ -31,9 +30,31 @@ void Scheduler::preempt(Sequence& sequence) {
   add(sequence);
 }
 
-Step Scheduler::next_step() {
+// Oldest first, so that those which give way are never in the step already.
+std::vector<Sequence*> Scheduler::begin_step() {
+  std::vector<Sequence*> sequences;
+  for (auto next = running_.begin(); next != running_.end(); ++next) {
+    Sequence& sequence = *next->second;
+    if (sequence.is_paused || !sequence.is_decoding() || !make_room_to_grow(sequence)) continue;
+    reserve_pages(sequence, pages_for(sequence.num_wanted()));
+    sequences.push_back(&sequence);
+  }
+  return sequences;
+}
+
+int Scheduler::cover(Sequence& sequence, int num_positions) {
+  const int num_pages = std::clamp(pages_for(sequence.num_computed + num_positions), sequence.num_reserved_pages,
+                                   sequence.num_reserved_pages + num_unreserved_pages());
+  reserve_pages(sequence, num_pages);
+  fill_pages(sequence, num_pages);
+  return std::min(num_positions, num_pages * kernels::kPageTokens - sequence.num_computed);
+}
+
+Step Scheduler::end_step(std::span<Sequence* const> decoding) {
   Step step;
-  add_decodes(step);
+  for (Sequence* sequence : decoding) add_run(step, *sequence, 1);
+  // Pages that only the drafter needed may go to a prompt now, since its passes are queued before the step.
+  for (Sequence* sequence : decoding) release_pages(*sequence, pages_for(sequence->num_computed));
   add_prefills(step);
   // Only now, since two runs of one step must not share a slot or a page.
   for (const StepEntry& entry : step.entries) {
@@ -42,14 +63,35 @@ Step Scheduler::next_step() {
   return step;
 }
 
-// Oldest first, so that those which give way are never in the step already.
-void Scheduler::add_decodes(Step& step) {
-  for (auto next = running_.begin(); next != running_.end(); ++next) {
-    Sequence& sequence = *next->second;
-    if (sequence.is_paused || !sequence.is_decoding() || !make_room_to_grow(sequence)) continue;
-    reserve_pages(sequence);
-    add_run(step, sequence, 1);
+void Scheduler::settle(Sequence& sequence, int num_drafts, int num_accepted) {
+  if (num_drafts == 0) return;
+  sequence.num_computed -= num_drafts - num_accepted;
+  sequence.num_accepted_drafts = num_accepted;
+  release_pages(sequence, pages_for(sequence.num_computed));
+}
+
+std::vector<Sequence*> Scheduler::decoding() const {
+  std::vector<Sequence*> sequences;
+  for (const auto& [id, sequence] : running_) {
+    if (!sequence->is_paused && sequence->is_decoding()) sequences.push_back(sequence);
   }
+  return sequences;
+}
+
+// Each prompt that could end in the step keeps a row of logits, and prompts keep most of the rows.
+int Scheduler::num_spare_rows(int num_decoding) const {
+  int num_prompts = 0;
+  int num_open_slots = caches_.slots.num_free();
+  for (const auto& [id, sequence] : running_) {
+    if (sequence->is_paused) {
+      ++num_open_slots;
+    } else if (!sequence->is_decoding()) {
+      ++num_prompts;
+    }
+  }
+  num_prompts += std::min(num_waiting(), num_open_slots);
+  const int max_rows = num_prompts > 0 ? budget_.max_rows / 4 : budget_.max_rows;
+  return std::max(std::min(max_rows, budget_.max_outputs - num_prompts) - num_decoding, 0);
 }
 
 void Scheduler::add_prefills(Step& step) {
@@ -81,34 +123,50 @@ void Scheduler::add_run(Step& step, Sequence& sequence, int num_rows) {
   StepEntry entry{.sequence_id = sequence.id, .is_decode = sequence.is_decoding()};
   const int begin = sequence.num_computed;
   const int end = begin + num_rows;
+  const std::vector<TokenId> drafts = std::exchange(sequence.drafts, {});
+  const int num_drafts = static_cast<int>(drafts.size());
   const bool has_unseen_token = sequence.num_unseen > 0;
 
-  while (std::ssize(sequence.pages) < pages_for(end)) sequence.pages.push_back(caches_.pages.allocate());
-  layout.runs.push_back({num_rows, begin, sequence.slot, static_cast<int>(layout.pages.size())});
-  layout.pages.insert(layout.pages.end(), sequence.pages.begin(), sequence.pages.end());
+  const int num_pages = pages_for(end + num_drafts);
+  fill_pages(sequence, num_pages);
+  layout.runs.push_back({num_rows + num_drafts, begin, sequence.slot, static_cast<int>(layout.pages.size()), num_drafts,
+                         std::exchange(sequence.num_accepted_drafts, 0)});
+  layout.pages.insert(layout.pages.end(), sequence.pages.begin(), sequence.pages.begin() + num_pages);
   if (has_unseen_token) {
     layout.tokens.push_back(kernels::kLastSampled);
   } else {
     layout.tokens.insert(layout.tokens.end(), sequence.tokens.begin() + begin, sequence.tokens.begin() + end);
   }
-  sequence.num_computed = end;
+  layout.tokens.insert(layout.tokens.end(), drafts.begin(), drafts.end());
+  sequence.num_computed = end + num_drafts;
 
   if (end == sequence.num_wanted()) {
     entry.samples = end < sequence.max_tokens;
     entry.is_last = end + 1 >= sequence.max_tokens;
   }
   if (entry.samples) {
-    layout.output_rows.push_back(layout.num_rows() - 1);
+    for (int row = layout.num_rows() - 1 - num_drafts; row < layout.num_rows(); ++row)
+      layout.output_rows.push_back(row);
     step.samples.push_back(sequence.sampler.next(sequence.tokens, has_unseen_token, sequence.slot));
+    sequence.sampler.add_verification(sequence.tokens, drafts, step.samples);
     ++sequence.num_unseen;
   }
   step.entries.push_back(entry);
 }
 
-void Scheduler::reserve_pages(Sequence& sequence) {
-  const int num_pages = pages_for(sequence.num_wanted());
+void Scheduler::reserve_pages(Sequence& sequence, int num_pages) {
   num_reserved_pages_ += num_pages - sequence.num_reserved_pages;
   sequence.num_reserved_pages = num_pages;
+}
+
+void Scheduler::fill_pages(Sequence& sequence, int num_pages) {
+  while (std::ssize(sequence.pages) < num_pages) sequence.pages.push_back(caches_.pages.allocate());
+}
+
+void Scheduler::release_pages(Sequence& sequence, int num_kept_pages) {
+  for (; std::ssize(sequence.pages) > num_kept_pages; sequence.pages.pop_back())
+    caches_.pages.release(sequence.pages.back());
+  reserve_pages(sequence, num_kept_pages);
 }
 
 Sequence* Scheduler::youngest_paused() const {
@@ -154,7 +212,7 @@ Sequence* Scheduler::admit_next() {
   // An unseen token went with the slot that it was pre-empted from; the host will have it within a step.
   if (sequence.num_unseen > 0 || !make_room_to_admit(sequence)) return nullptr;
   sequence.slot = caches_.slots.allocate();
-  reserve_pages(sequence);
+  reserve_pages(sequence, pages_for(sequence.num_wanted()));
   running_.insert(waiting_.extract(first));
   return &sequence;
 }

@@ -16,6 +16,7 @@ class Stepper {
   Stepper(kernels::Backend& backend, std::function<float*()> forward)
       : backend_(backend), forward_(std::move(forward)) {}
 
+  [[nodiscard]] kernels::Backend& backend() const { return backend_; }
   // A second step only pays where the device can work on the first meanwhile.
   [[nodiscard]] int max_queued_steps() const { return backend_.is_asynchronous() ? kernels::kMaxQueuedSteps : 1; }
 

@@ -35,6 +35,32 @@ MetricFamily memory_family(const std::vector<engine::MemoryUse>& uses) {
   return family;
 }
 
+MetricFamily accepted_by_position(const engine::LengthCounts& by_accepted, int max_drafts) {
+  MetricFamily family{"llamacpp:spec_decode_num_accepted_tokens_per_pos_total",
+                      "Draft tokens accepted, by their position in the draft, from 0.",
+                      MetricType::Counter,
+                      {}};
+  for (int position = 0; position < max_drafts; ++position) {
+    family.metric.push_back(
+        sample(static_cast<double>(by_accepted.num_reaching(position + 1)), {{"position", std::to_string(position)}}));
+  }
+  return family;
+}
+
+MetricFamily length_histogram(const engine::LengthCounts& by_length, int max_drafts) {
+  prometheus::ClientMetric metric;
+  auto& histogram = metric.histogram;
+  histogram.sample_sum = static_cast<double>(by_length.num_tokens());
+  for (int length = 0; length <= max_drafts; ++length) {
+    histogram.sample_count += by_length.counts[length];
+    histogram.bucket.push_back({histogram.sample_count, static_cast<double>(length)});
+  }
+  return {"outrider_draft_length",
+          "Draft tokens verified for a sequence in a step, with drafting on.",
+          MetricType::Histogram,
+          {metric}};
+}
+
 std::vector<MetricFamily> collect(const Service& service) {
   const engine::EngineStats stats = service.engine.stats();
   const engine::ModelInfo& model = service.model;
@@ -62,6 +88,14 @@ std::vector<MetricFamily> collect(const Service& service) {
              {"model", engine::replace_invalid_utf8(service.model_id)},
              {"device", model.device}}),
       memory_family(stats.memory),
+      counter("llamacpp:spec_decode_num_draft_tokens_total", "Draft tokens verified.",
+              static_cast<double>(stats.drafts.by_length.num_tokens())),
+      counter("llamacpp:spec_decode_num_accepted_tokens_total", "Draft tokens accepted.",
+              static_cast<double>(stats.drafts.by_accepted.num_tokens())),
+      counter("llamacpp:spec_decode_num_drafts_total", "Drafts verified.",
+              static_cast<double>(stats.drafts.by_length.num_reaching(1))),
+      accepted_by_position(stats.drafts.by_accepted, model.max_drafts),
+      length_histogram(stats.drafts.by_length, model.max_drafts),
   };
 }
 

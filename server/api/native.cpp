@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kNoSlot = -1;  // a sequence is not tied to a slot that a client could ask for again
 constexpr size_t kMaxResponseFields = 256;
+constexpr size_t kMaxDetokenizedBytes = size_t{32} << 20U;  // a token of a few bytes in JSON may spell hundreds
 
 Json settings_json(const CompletionRequest& request) {
   const engine::Request& options = request.options;
@@ -41,6 +42,11 @@ Json settings_json(const CompletionRequest& request) {
 const char* stop_type(engine::FinishReason reason) {
   if (reason == engine::FinishReason::kEndToken) return "eos";
   return reason == engine::FinishReason::kStopString ? "word" : "limit";
+}
+
+Json piece_json(const Service& service, TokenId token) {
+  const std::string_view piece = service.tokenizer.piece(token);
+  return {{"id", token}, {"piece", engine::is_valid_utf8(piece) ? Json(piece) : bytes_json(piece)}};
 }
 
 // "a/b" is the member b of the member a. Null if there is none.
@@ -139,13 +145,11 @@ http::Reply post_tokenize(const Call& call) {
   const bool with_pieces = call.body["with_pieces"].boolean_or(false);
   const Field content = call.body["content"];
   const std::vector<TokenId> tokens = content ? read_tokens(call.service, content, options) : std::vector<TokenId>();
-  if (!with_pieces) return json_response({{"tokens", tokens}});
   // Written entry by entry: as one document, the tokens of a large text would take gigabytes.
   std::string body = R"({"tokens":[)";
   for (size_t i = 0; i < tokens.size(); ++i) {
-    const std::string_view piece = call.service.tokenizer.piece(tokens[i]);
     if (i > 0) body += ',';
-    body += to_text({{"id", tokens[i]}, {"piece", engine::is_valid_utf8(piece) ? Json(piece) : bytes_json(piece)}});
+    body += with_pieces ? to_text(piece_json(call.service, tokens[i])) : std::to_string(tokens[i]);
   }
   return http::Response{.body = std::move(body) + "]}"};
 }
@@ -153,7 +157,12 @@ http::Reply post_tokenize(const Call& call) {
 http::Reply post_detokenize(const Call& call) {
   std::vector<TokenId> tokens;
   if (const Field ids = call.body["tokens"]) {
-    for (size_t i = 0; i < ids.array_size(); ++i) tokens.push_back(read_token(call.service, ids.at(i)));
+    size_t text_bytes = 0;
+    for (size_t i = 0; i < ids.array_size(); ++i) {
+      tokens.push_back(read_token(call.service, ids.at(i)));
+      text_bytes += call.service.tokenizer.piece(tokens.back()).size();
+      if (text_bytes > kMaxDetokenizedBytes) ids.refuse("spell more than 32 MiB of text");
+    }
   }
   return json_response({{"content", engine::replace_invalid_utf8(call.service.tokenizer.decode(tokens))}});
 }
@@ -161,6 +170,7 @@ http::Reply post_detokenize(const Call& call) {
 http::Reply get_props(const Call& call) {
   const Service& service = call.service;
   const engine::ModelInfo& model = service.model;
+  const std::optional<ChatTemplate>& chat_template = service.chat_template.parsed;
   return json_response({
       {"default_generation_settings", {{"params", settings_json({})}, {"n_ctx", model.context_tokens}}},
       {"total_slots", model.max_sequences},
@@ -168,7 +178,7 @@ http::Reply get_props(const Call& call) {
       {"model_path", service.model_path},
       {"model_ftype", model.file_type},
       {"modalities", {{"vision", false}, {"video", false}, {"audio", false}}},
-      {"chat_template", service.chat_template ? service.chat_template->source() : model.chat_template},
+      {"chat_template", chat_template ? chat_template->source() : model.chat_template},
       {"bos_token", service.spell(service.tokenizer.bos())},
       {"eos_token", service.spell(service.tokenizer.eos())},
       {"build_info", kBuildName},
@@ -177,6 +187,7 @@ http::Reply get_props(const Call& call) {
       {"endpoint_props", false},
       {"endpoint_metrics", service.settings.metrics},
       {"device", model.device},
+      {"speculative", {{"type", model.draft_type.empty() ? "none" : model.draft_type}, {"n_max", model.max_drafts}}},
   });
 }
 

@@ -25,6 +25,10 @@ Json timings_json(const engine::Finish& finish) {
   Json timings = {{"cache_n", finish.num_cached_tokens}};
   add_rates(timings, "prompt", finish.num_prompt_tokens - finish.num_cached_tokens, finish.prompt_seconds);
   add_rates(timings, "predicted", finish.num_generated_tokens, finish.generation_seconds);
+  if (finish.num_drafts > 0) {
+    timings["draft_n"] = finish.num_drafts;
+    timings["draft_n_accepted"] = finish.num_accepted_drafts;
+  }
   return timings;
 }
 

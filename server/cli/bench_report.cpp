@@ -65,19 +65,33 @@ void BenchReport::begin(const engine::ModelInfo& model, const kernels::DeviceInf
   out_ << "test         clients  prompt   tokens/s" << (has_limits ? "      limit  share" : "") << std::endl;
 }
 
+void BenchReport::begin_drafting(const engine::DrafterInfo& drafter) {
+  if (as_json_) return print_line(out_, {{"drafter", drafter.name}, {"n_max", drafter.max_drafts}});
+  out_ << fmt::format("\nwith {}, up to {} tokens a round\n", drafter.name, drafter.max_drafts)
+       << "test         clients  prompt   tokens/s  speed-up  accepted  mean length" << std::endl;
+}
+
 void BenchReport::add(const RateResult& rate) {
   const double limit = rate.limit_tokens_per_second;
+  const DraftResult drafts = rate.drafts.value_or(DraftResult{});
+  const double speed_up =
+      drafts.plain_tokens_per_second > 0 ? rate.tokens_per_second / drafts.plain_tokens_per_second : 0;
   if (as_json_) {
     Json object{{"test", rate.test},
                 {"clients", rate.num_clients},
                 {"prompt_tokens", rate.prompt_tokens},
                 {"tokens_per_second", rate.tokens_per_second}};
     if (limit > 0) object.update({{"limit_tokens_per_second", limit}, {"share", rate.tokens_per_second / limit}});
+    if (speed_up > 0) object["speed_up"] = speed_up;
+    if (rate.drafts) object.update({{"acceptance", drafts.acceptance}, {"mean_length", drafts.mean_length}});
     return print_line(out_, object);
   }
   out_ << fmt::format("{:<12} {:>7} {:>7} {:>10.1f}", rate.test, rate.num_clients, rate.prompt_tokens,
                       rate.tokens_per_second);
   if (limit > 0) out_ << fmt::format(" {:>10.1f} {:>5.1f}%", limit, 100 * rate.tokens_per_second / limit);
+  if (rate.drafts) out_ << fmt::format(" {:>9.3f}", speed_up);
+  if (rate.drafts && rate.test != "prefill")
+    out_ << fmt::format(" {:>8.1f}% {:>12.2f}", 100 * drafts.acceptance, drafts.mean_length);
   out_ << std::endl;
 }
 

@@ -2,13 +2,22 @@
 #pragma once
 
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/drafter.h"
 #include "engine/engine.h"
 #include "kernels/backend.h"
 
 namespace outrider::cli {
+
+// How drafting went in a test, which ran on the same prompts without it too.
+struct DraftResult {
+  double plain_tokens_per_second = 0;  // 0 if unknown
+  double acceptance = 0;               // of the tokens verified
+  double mean_length = 0;              // over all of a sequence's steps
+};
 
 struct RateResult {
   std::string test;  // "prefill", "decode", "batch" or "batch_decode"
@@ -16,10 +25,11 @@ struct RateResult {
   int prompt_tokens = 0;
   double tokens_per_second = 0;
   double limit_tokens_per_second = 0;  // 0 if unknown
+  std::optional<DraftResult> drafts;
 };
 
 struct ProfileResult {
-  std::string test;  // "prefill" or "decode"
+  std::string test;  // "prefill", "decode", "draft" (the drafter alone) or "round" (drafter and verification)
   int num_rows = 0;
   int cached_tokens = 0;                     // of each sequence, before the step
   double step_seconds = 0;                   // as steps really run, without the profiler
@@ -32,6 +42,7 @@ class BenchReport {
   BenchReport(std::ostream& out, bool as_json) : out_(out), as_json_(as_json) {}
 
   void begin(const engine::ModelInfo& model, const kernels::DeviceInfo& device);
+  void begin_drafting(const engine::DrafterInfo& drafter);
   void add(const RateResult& rate);
   void add(const ProfileResult& profile);
 

@@ -12,6 +12,8 @@
 #include "engine/scheduler/rehearsal.h"
 #include "server/cli/bench_limits.h"
 #include "server/cli/bench_report.h"
+#include "speculative/drafters.h"
+#include "speculative/policy_setup.h"
 
 namespace outrider::cli {
 namespace {
@@ -52,14 +54,28 @@ double limit_seconds(const LoadedModel& model, const kernels::DeviceInfo& device
   return least_seconds(step_cost(model.description, model.plan, shape), device);
 }
 
-// Rates through the engine, by the reader's clock.
+// Rates through the engine, by the reader's clock. Every instance sends the same prompts.
 class RateBench {
  public:
-  RateBench(const std::shared_ptr<LoadedModel>& model, BenchReport& report)
-      : model_(*model), device_(model->backend->info()), engine_(start_engine(model, nullptr)), report_(report) {
+  // With drafting, `plain_results` are what another instance measured without it.
+  RateBench(const std::shared_ptr<LoadedModel>& model, Drafting drafting, std::vector<RateResult> plain_results,
+            BenchReport& report)
+      : model_(*model),
+        device_(model->backend->info()),
+        engine_(start_engine(model, nullptr, std::move(drafting))),
+        plain_results_(std::move(plain_results)),
+        report_(report) {
     run_clients(1, kWarmUpPromptTokens, 2);
   }
 
+  std::vector<RateResult> run(const BenchOptions& options) {
+    for (const int prompt_tokens : options.prompt_tokens) single(prompt_tokens, options.num_predict);
+    for (const int num_clients : options.client_counts)
+      batch(num_clients, options.client_prompt_tokens, options.num_predict);
+    return results_;
+  }
+
+ private:
   void single(int prompt_tokens, int num_predict) {
     const Timing timing = run_clients(1, prompt_tokens, num_predict);
     add("prefill", 1, prompt_tokens, prompt_tokens, timing.all_started_seconds, limit({1, prompt_tokens}));
@@ -77,7 +93,6 @@ class RateBench {
         timing.num_steady_tokens * step_seconds / num_clients);
   }
 
- private:
   struct Timing {
     double all_started_seconds = 0;  // until every client had a token
     double total_seconds = 0;
@@ -89,7 +104,29 @@ class RateBench {
 
   void add(const char* test, int num_clients, int prompt_tokens, double num_tokens, double seconds, double least) {
     if (num_tokens == 0 || seconds <= 0) return;
-    report_.add(RateResult{test, num_clients, prompt_tokens, num_tokens / seconds, least > 0 ? num_tokens / least : 0});
+    RateResult& result = results_.emplace_back(RateResult{test, num_clients, prompt_tokens, num_tokens / seconds});
+    if (model_.drafter) {
+      result.drafts = compare_with_plain(result);
+    } else if (least > 0) {
+      result.limit_tokens_per_second = num_tokens / least;
+    }
+    report_.add(result);
+  }
+
+  // For the clients that ran last.
+  [[nodiscard]] DraftResult compare_with_plain(const RateResult& result) const {
+    const auto plain = std::ranges::find_if(plain_results_, [&](const RateResult& other) {
+      return other.test == result.test && other.num_clients == result.num_clients &&
+             other.prompt_tokens == result.prompt_tokens;
+    });
+    const DraftStats now = engine_->stats().drafts;
+    const auto num_drafts = static_cast<double>(now.by_length.num_tokens() - earlier_drafts_.by_length.num_tokens());
+    const auto num_accepted =
+        static_cast<double>(now.by_accepted.num_tokens() - earlier_drafts_.by_accepted.num_tokens());
+    const auto num_rounds =
+        static_cast<double>(now.by_length.num_reaching(0) - earlier_drafts_.by_length.num_reaching(0));
+    return {plain == plain_results_.end() ? 0 : plain->tokens_per_second, num_accepted / std::max(num_drafts, 1.0),
+            num_drafts / std::max(num_rounds, 1.0)};
   }
 
   Request random_request(int prompt_tokens, int num_predict) {
@@ -103,6 +140,7 @@ class RateBench {
   Timing run_clients(int num_clients, int prompt_tokens, int num_predict) {
     std::vector<Request> requests(num_clients);
     std::ranges::generate(requests, [&] { return random_request(prompt_tokens, num_predict); });
+    earlier_drafts_ = engine_->stats().drafts;
     Doorbell doorbell;
     std::vector<std::unique_ptr<Generation>> generations;
     const Clock::time_point start = Clock::now();
@@ -141,27 +179,56 @@ class RateBench {
   const LoadedModel& model_;
   kernels::DeviceInfo device_;
   std::unique_ptr<Engine> engine_;
+  std::vector<RateResult> plain_results_;
+  std::vector<RateResult> results_;
+  DraftStats earlier_drafts_;
   BenchReport& report_;
   std::mt19937 random_;
 };
 
-ProfileResult profile_step(LoadedModel& model, StepShape shape) {
-  const Rehearsal rehearsal(shape, bench_sampling(), model.info.vocab_size, model.caches);
+// `run` runs that many of whatever is profiled, and waits for them.
+ProfileResult profile(LoadedModel& model, const char* test, StepShape shape, const std::function<void(int)>& run) {
   const auto mean_seconds = [&](int num_steps) {
     const Clock::time_point start = Clock::now();
-    rehearsal.run(model.stepper, num_steps);
+    run(num_steps);
     return seconds_between(start, Clock::now()) / num_steps;
   };
-  rehearsal.run(model.stepper, 1);  // it may record a graph
+  run(1);  // it may record a graph
   const double num_steps = std::clamp<double>(kStepTimingSeconds / mean_seconds(1), 2, kMaxTimedSteps);
-  ProfileResult result{.test = shape.rows_per_run > 1 ? "prefill" : "decode",
-                       .num_rows = shape.num_runs * shape.rows_per_run,
+  ProfileResult result{.test = test,
+                       .num_rows = shape.num_runs * shape.rows_per_run + shape.num_drafts,
                        .cached_tokens = shape.first_position,
                        .step_seconds = mean_seconds(static_cast<int>(num_steps)),
-                       .limit_seconds = limit_seconds(model, model.backend->info(), shape),
-                       .kernels = model.backend->profile([&] { rehearsal.run(model.stepper, 1); })};
+                       .limit_seconds = shape.num_drafts == 0 ? limit_seconds(model, model.backend->info(), shape) : 0,
+                       .kernels = model.backend->profile([&] { run(1); })};
   std::ranges::stable_sort(result.kernels, std::greater(), &kernels::KernelTime::seconds);
   return result;
+}
+
+ProfileResult profile_step(LoadedModel& model, StepShape shape) {
+  const Rehearsal rehearsal(shape, bench_sampling(), model.info.vocab_size, model.caches);
+  return profile(model, shape.rows_per_run > 1 ? "prefill" : "decode", shape,
+                 [&](int num_steps) { rehearsal.run(model.stepper, num_steps); });
+}
+
+// The drafter's passes alone, and then with their verification. `shape` is that of a plain decode step.
+void profile_round(LoadedModel& model, StepShape shape, int length, BenchReport& report) {
+  const kernels::StepLimits& limits = model.plan.limits;
+  shape.num_drafts = std::min(shape.num_runs * length, limits.max_outputs - shape.num_runs);
+  if (shape.num_drafts == 0) return;
+  const Rehearsal rehearsal(shape, bench_sampling(), model.info.vocab_size, model.caches);
+  if (model.drafter->info().is_on_device) {
+    report.add(profile(model, "draft", shape, [&](int num_steps) {
+      for (int i = 0; i < num_steps; ++i) rehearsal.draft(*model.drafter);
+      static_cast<void>(model.backend->read_drafts(0));
+    }));
+  }
+  report.add(profile(model, "round", shape, [&](int num_steps) {
+    for (int i = 0; i < num_steps; ++i) {
+      rehearsal.draft(*model.drafter);
+      rehearsal.run(model.stepper, 1);
+    }
+  }));
 }
 
 std::vector<StepShape> profiled_shapes(const BenchOptions& options, const kernels::StepLimits& limits) {
@@ -190,20 +257,34 @@ void bench(config::EngineSettings settings, const BenchOptions& options, std::os
     settings.context_tokens = std::max(needed_context_tokens(options), full_step_tokens);
   if (settings.max_sequences == 0) settings.max_sequences = std::max(largest(options.client_counts), 1);
   check_room(options, settings.context_tokens, settings.max_sequences);
-  const std::shared_ptr<LoadedModel> model = load_model(settings, make_backend);
-  check_room(options, model->info.context_tokens, model->info.max_sequences);
 
+  // The plain figures come from a load without the drafter, since its upkeep is part of every step.
+  bool has_drafter = false;
+  const auto only_look = [&](const auto&... arguments) {
+    has_drafter = speculative::find_drafter(arguments...) != nullptr;
+    return std::unique_ptr<DrafterSource>();
+  };
+  std::shared_ptr<LoadedModel> model = load_model(settings, make_backend, only_look);
+  check_room(options, model->info.context_tokens, model->info.max_sequences);
   BenchReport report(out, options.json);
   report.begin(model->info, model->backend->info());
-  {
-    RateBench rates(model, report);
-    for (const int prompt_tokens : options.prompt_tokens) rates.single(prompt_tokens, options.num_predict);
-    for (const int num_clients : options.client_counts) {
-      rates.batch(num_clients, options.client_prompt_tokens, options.num_predict);
-    }
+  std::vector<RateResult> plain_results = RateBench(model, {}, {}, report).run(options);
+  const std::vector<StepShape> shapes =
+      options.profile ? profiled_shapes(options, model->plan.limits) : std::vector<StepShape>();
+  for (const StepShape shape : shapes) report.add(profile_step(*model, shape));
+  if (!has_drafter) return;
+
+  model.reset();
+  model = load_model(settings, make_backend, speculative::find_drafter);
+  Drafting drafting = speculative::prepare_drafting(*model, settings.draft);
+  report.begin_drafting(model->drafter->info());
+  RateBench(model, std::move(drafting), std::move(plain_results), report).run(options);
+  const int length = std::min({settings.draft.n_max.value_or(config::DraftSettings::kFixedLength),
+                               model->drafter->info().max_drafts, options.num_predict / 2 - 1});
+  for (const StepShape shape : shapes) {
+    report.add(profile_step(*model, shape));
+    if (shape.rows_per_run == 1) profile_round(*model, shape, length, report);
   }
-  if (!options.profile) return;
-  for (const StepShape shape : profiled_shapes(options, model->plan.limits)) report.add(profile_step(*model, shape));
 }
 
 }  // namespace outrider::cli

@@ -5,13 +5,15 @@
 #include <cstdlib>
 
 #include "config/server_flags.h"
-#include "engine/engine.h"
+#include "engine/loaded_model.h"
 #include "server/api/router.h"
 #include "server/api/service.h"
 #include "server/cli/commands.h"
 #include "server/cli/model_source.h"
 #include "server/cli/stop_request.h"
 #include "server/http/server.h"
+#include "speculative/drafters.h"
+#include "speculative/policy_setup.h"
 
 namespace outrider::cli {
 namespace {
@@ -48,11 +50,12 @@ int run_serve(const std::vector<std::string>& arguments) {
   spdlog::info("listening on {}", listener.url());
 
   resolve_model_path(engine_settings);
-  engine = engine::start_engine(engine_settings, on_device_failure);
+  const auto model = engine::load_model(engine_settings, engine::choose_backend, speculative::find_drafter);
+  engine = engine::start_engine(model, on_device_failure, speculative::prepare_drafting(*model, engine_settings.draft));
   service.emplace(*engine, engine_settings, settings);
-  if (!service->chat_template) {
+  if (!service->chat_template.parsed) {
     spdlog::warn("the chat routes are off, since the model's template cannot be read: {}",
-                 service->chat_template_error);
+                 service->chat_template.error);
   }
   router.start_serving(*service);
   spdlog::info("ready: {} on {} at {}", service->model_id, service->model.device, listener.url());

@@ -17,9 +17,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-constexpr std::array<const char*, 8> kTextFiles{
-    "generation_config.json",  "tokenizer.json",    "tokenizer.model",     "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json"};
+constexpr std::array<const char*, 9> kTextFiles{
+    "generation_config.json", "tokenizer.json",          "tokenizer.model",
+    "tokenizer_config.json",  "special_tokens_map.json", "added_tokens.json",
+    "chat_template.jinja",    "chat_template.json",      "additional_chat_templates/tool_use.jinja"};
 
 // A commit's files, on the hub or in the cache.
 struct Snapshot {
@@ -58,8 +59,8 @@ void obtain_safetensors(const Snapshot& snapshot) try {
   throw HubError(error.what());
 }
 
-fs::path obtain_model(const Snapshot& snapshot, const std::string& quant) {
-  const std::vector<std::string> parts = select_gguf(snapshot.paths, quant);
+fs::path obtain_model(const Snapshot& snapshot, const ModelSpec& model) {
+  const std::vector<std::string> parts = select_gguf(snapshot.paths, model.quant, model.draft_prefixes);
   if (parts.empty()) {
     obtain_safetensors(snapshot);
     return snapshot.folder;
@@ -68,10 +69,10 @@ fs::path obtain_model(const Snapshot& snapshot, const std::string& quant) {
   return snapshot.folder / parts.front();
 }
 
-std::optional<fs::path> find_in_cache(const RepoCache& cache, const std::string& quant) {
+std::optional<fs::path> find_in_cache(const RepoCache& cache, const ModelSpec& model) {
   for (const fs::path& folder : cache.snapshots()) {
     try {
-      return obtain_model({folder, list_snapshot(folder), [](const std::string&) {}}, quant);
+      return obtain_model({folder, list_snapshot(folder), [](const std::string&) {}}, model);
     } catch (const HubError&) {
       continue;  // an older snapshot may hold it
     }
@@ -95,7 +96,7 @@ fs::path fetch_from_hub(const ModelSpec& model, const RepoCache& cache, const Hu
                   out);
     cache.link(listing.commit, file);
   };
-  fs::path result = obtain_model(snapshot, model.quant);
+  fs::path result = obtain_model(snapshot, model);
   cache.set_main(listing.commit);
   return result;
 }
@@ -111,7 +112,7 @@ fs::path fetch_online(const ModelSpec& model, const RepoCache& cache, const HubS
         "cannot write " + error.path1().string() + " (" + error.code().message() + "); HF_HUB_CACHE moves the cache";
   }
   // A server that started yesterday starts today, whatever has become of the network or the repository.
-  const std::optional<fs::path> cached = find_in_cache(cache, model.quant);
+  const std::optional<fs::path> cached = find_in_cache(cache, model);
   if (!cached) throw HubError(cause);
   out << "using the cached copy of " << model.repo << ": " << cause << std::endl;
   return *cached;
@@ -119,12 +120,14 @@ fs::path fetch_online(const ModelSpec& model, const RepoCache& cache, const HubS
 
 }  // namespace
 
-fs::path fetch_model(const std::string& spec, const HubSettings& settings, std::ostream& out) {
-  const ModelSpec model = parse_spec(spec);
+fs::path fetch_model(const std::string& spec, const HubSettings& settings, std::ostream& out,
+                     const std::vector<std::string>& draft_prefixes) {
+  ModelSpec model = parse_spec(spec);
+  model.draft_prefixes = draft_prefixes;
   try {
     const RepoCache cache(settings.cache_folder, model.repo);
     if (!settings.offline) return fetch_online(model, cache, settings, out);
-    if (const std::optional<fs::path> cached = find_in_cache(cache, model.quant)) return *cached;
+    if (const std::optional<fs::path> cached = find_in_cache(cache, model)) return *cached;
     throw HubError("HF_HUB_OFFLINE is set, and " + settings.cache_folder.string() + " holds no complete copy");
   } catch (const std::runtime_error& error) {
     throw HubError("cannot fetch " + engine::printable(spec) + ": " + error.what());

@@ -103,9 +103,17 @@ bool is_safe_path(const std::string& path) {
          std::ranges::none_of(path, [](unsigned char c) { return std::iscntrl(c) != 0; });
 }
 
-std::vector<std::string> select_gguf(const std::vector<std::string>& paths, const std::string& quant) {
+std::vector<std::string> select_gguf(const std::vector<std::string>& paths, const std::string& quant,
+                                     const std::vector<std::string>& draft_prefixes) {
   std::vector<std::string> models;
-  std::ranges::copy_if(paths, std::back_inserter(models), starts_a_model);
+  for (const std::string& prefix : draft_prefixes) {
+    std::ranges::copy_if(paths, std::back_inserter(models), [&](const std::string& path) {
+      const std::string name = lowercase(std::filesystem::path(path).filename().string());
+      return name.starts_with(prefix) && name.ends_with(".gguf") && parse_part(path).number == 1;
+    });
+    if (!models.empty()) break;
+  }
+  if (models.empty()) std::ranges::copy_if(paths, std::back_inserter(models), starts_a_model);
   if (models.empty() && quant.empty()) return {};
   std::ranges::sort(models);
 

@@ -1,0 +1,58 @@
+// The chance that a draft is accepted, given that those before it were, as learned from rounds.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "engine/draft_policy.h"
+
+namespace outrider::speculative {
+
+using ByPosition = std::array<float, kernels::kMaxDrafts>;
+
+// Counts fade with every step, so that the figures follow the text.
+class AcceptanceModel {
+ public:
+  explicit AcceptanceModel(int max_runs);
+
+  // The drafter's running figures, moved by how this sequence has done against them.
+  [[nodiscard]] ByPosition chances(const engine::RoundEntry& entry) const;
+  // The same once the entry's confidences are known.
+  [[nodiscard]] ByPosition chances_by_confidence(const engine::RoundEntry& entry) const;
+  // Whether confidences tell drafts apart, or too few have been seen lately to know.
+  [[nodiscard]] bool has_use_for_confidences() const;
+
+  void observe(const engine::Round& round);
+
+ private:
+  struct Counts {
+    ByPosition num_tried{};
+    ByPosition num_accepted{};
+
+    void add(int position, float weight, float outcome);
+    void fade(float factor);
+  };
+  struct Record {
+    uint64_t sequence_id = 0;
+    Counts counts;
+  };
+  // Sums for the least-squares line from confidence (x) to acceptance (y).
+  struct Line {
+    double n = 0, x = 0, y = 0, xx = 0, xy = 0;
+
+    [[nodiscard]] double variance() const;
+    [[nodiscard]] double slope() const;
+    [[nodiscard]] float at(float confidence) const;
+  };
+
+  void count(const engine::RoundEntry& entry, bool has_confidences, Counts& own);
+  void update_rates();
+
+  Counts totals_;
+  ByPosition rates_{};
+  std::vector<Record> records_;  // by slot
+  Line line_;
+};
+
+}  // namespace outrider::speculative
