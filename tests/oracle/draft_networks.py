@@ -4,6 +4,7 @@ A network is its GGUF metadata (`keys`, without the prefix) and its tensors by t
 Letters: b sequences, t positions, a anchors, s and u slots of a block, h heads, d a head's width.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -22,12 +23,20 @@ class States:
     final: torch.Tensor  # after the last norm
 
 
-def rotate(x, positions, num_rotated, base):
-    """RoPE on x [..., h, d] at positions [...], pairing i with i + num_rotated / 2."""
-    half = num_rotated // 2
-    angles = positions[..., None, None] * base ** -(torch.arange(half, device=x.device) / half)
-    cos, sin = angles.cos(), angles.sin()
-    first, second, rest = x[..., :half], x[..., half:num_rotated], x[..., num_rotated:]
+def rotate(x, positions, keys):
+    """RoPE on x [..., h, d] at positions [...], pairing each rotated value with the one half their number away."""
+    half, base = keys.get("rope.dimension_count", x.shape[-1]) // 2, keys["rope.freq_base"]
+    pairs = torch.arange(half, device=x.device)
+    speeds, gain = base ** -(pairs / half), 1.0
+    if keys.get("rope.scaling.type") == "yarn":
+        # Pairs that turn over 32 times in the trained context stay, and those that turn under once slow down.
+        factor, length = keys["rope.scaling.factor"], keys["rope.scaling.original_context_length"]
+        fast, slow = (half * math.log(length / (2 * math.pi * num_turns), base) for num_turns in (32, 1))
+        share = ((pairs - math.floor(fast)) / (math.ceil(slow) - math.floor(fast))).clamp(0, 1)
+        speeds, gain = speeds.lerp(speeds / factor, share), 1 + 0.1 * math.log(factor)
+    angles = positions[..., None, None] * speeds
+    cos, sin = gain * angles.cos(), gain * angles.sin()
+    first, second, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
     return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], -1)
 
 
@@ -48,12 +57,12 @@ def delta_rule(q, k, v, beta, log_decay):
     return torch.cat(outputs, 2)
 
 
-def attend_from_blocks(q, context, block, sees_context, sees_block):
+def attend_from_blocks(q, context, block, sees_context, sees_block, score_scale=None):
     """Queries [b, a, s, h, d] over the context's keys and values [b, t, h, d] and their own block's [b, a, u, h, d].
 
     The masks are [b, a, s, t] and [s, u].
     """
-    q = q.unflatten(3, (context[0].shape[2], -1)) / q.shape[-1] ** 0.5
+    q = q.unflatten(3, (context[0].shape[2], -1)) * (score_scale or q.shape[-1] ** -0.5)
     far = torch.einsum("bashgd,bthd->bhgast", q, context[0]).masked_fill(~sees_context[:, None, None], -torch.inf)
     near = torch.einsum("bashgd,bauhd->bhgasu", q, block[0]).masked_fill(~sees_block, -torch.inf)
     far, near = torch.cat([far, near], -1).softmax(-1).split([far.shape[-1], near.shape[-1]], -1)
@@ -89,8 +98,7 @@ class Network:
         return x.unflatten(-1, (-1, self.keys["attention.key_length"]))
 
     def place(self, norm_name, x, positions):
-        num_rotated = self.keys.get("rope.dimension_count", x.shape[-1])
-        return rotate(self.norm(norm_name, x), positions, num_rotated, self.keys["rope.freq_base"])
+        return rotate(self.norm(norm_name, x), positions, self.keys)
 
     def keys_values(self, at, x, positions):
         keys = self.place(at + "attn_k_norm", self.heads(self.linear(at + "attn_k", x)), positions)
@@ -217,13 +225,15 @@ class BlockDrafter(Network):
         slots = torch.arange(self.first_read_slot + previous.shape[-1], device=previous.device)
         positions = anchors[..., None] + slots
         z = functional.embedding(torch.where(slots == 0, previous[..., :1], self.mask_token), both.find("token_embd"))
+        z = z * self.keys.get("embedding_scale", 1)
         for layer in range(self.keys["block_count"]):
             at = f"blk.{layer}."
             x = self.norm(at + "attn_norm", z)
             q = self.place(at + "attn_q_norm", self.heads(self.linear(at + "attn_q", x)), positions)
             context, block = self.keys_values(at, fused, context_positions), self.keys_values(at, x, positions)
-            mixed = attend_from_blocks(q, context, block, *self.masks(layer, context_positions, anchors, slots))
-            z = z + self.linear(at + "attn_output", mixed)
+            masks = self.masks(layer, context_positions, anchors, slots)
+            mixed = attend_from_blocks(q, context, block, *masks, self.keys.get("attention.scale"))
+            z = z + self.keys.get("attention.value_scale", 1) * self.linear(at + "attn_output", mixed)
             z = z + self.swiglu(at, self.norm(at + "ffn_norm", z))
         hidden = self.norm("output_norm", z)[:, :, self.first_read_slot :]
 

@@ -1,6 +1,7 @@
 """Acceptance of greedy drafts: as a server reports it, and as PyTorch works it out for the same text."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import torch
@@ -38,10 +39,13 @@ def total(tallies):
     return Tally(sum(tally.num_accepted for tally in tallies), sum(tally.num_drafted for tally in tallies))
 
 
-def complete(server, workload):
+def complete(server, workload, num_clients=1):
     """Each prompt's greedy answer, and the server's own count of its drafts."""
     body = {"n_predict": workload.num_tokens, "temperature": 0, "cache_prompt": False, "return_tokens": True}
-    replies = [server.post("/completion", body | {"prompt": prompt}) for prompt in workload.prompts()]
+    with ThreadPoolExecutor(num_clients) as pool:
+        replies = list(
+            pool.map(lambda prompt: server.post("/completion", body | {"prompt": prompt}), workload.prompts())
+        )
     timings = [reply["timings"] for reply in replies]
     tallies = [Tally(timing.get("draft_n_accepted", 0), timing.get("draft_n", 0)) for timing in timings]
     return [reply["tokens"] for reply in replies], tallies

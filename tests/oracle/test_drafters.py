@@ -32,16 +32,19 @@ from draft_weights import (
 from live_server import BINARY, NGL, PATIENCE_S, LiveServer
 
 # Both paths keep keys and values in 16 bits. The GPU's products round their inputs to 16 bits too.
-LOGIT_LIMIT = 0.01 if NGL == "0" else 0.03
+LOGIT_LIMIT = 0.002 if NGL == "0" else 0.03
 # A near-tie that falls the other way moves the rounds after it.
 ACCEPTANCE_LIMIT = 0.02
 # A slight mistake leaves the rate much as it was, but changes which drafts are right.
 MIN_SHARE_EQUAL = 0.85
 ACCEPTANCE_FLOOR, ACCEPTANCE_CEILING = 0.4, 0.9
+NUM_CLIENTS = 4
 CHUNK_ROWS = 64
 # An anchor just before, at and after the end of a chunk, and after several chunks.
 PROMPT_LENGTHS = (2, 9, 40, CHUNK_ROWS, CHUNK_ROWS + 1, CHUNK_ROWS + 2, 131, 300, 700)
 WINDOW = {"attention.sliding_window": 24, "attention.sliding_window_pattern": [True, False]}
+SCALES = {"embedding_scale": 3.0, "attention.scale": 0.2, "attention.value_scale": 0.7}
+YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 2048}
 
 
 @dataclass
@@ -69,6 +72,8 @@ UNTRAINED = {
     "dspark-window": (lambda _: new_block_drafter(WINDOW), 5),
     "dspark-after-anchor": (lambda _: new_block_drafter({"sample_from_anchor": False}), 4),
     "dspark-causal": (lambda _: new_block_drafter(WINDOW | {"attention.causal": True}), 5),
+    "dspark-scales": (lambda _: new_block_drafter(SCALES), 5),
+    "dspark-yarn": (lambda _: new_block_drafter(YARN | {"rope.dimension_sections": [32, 0, 0, 0]}), 5),
     "dflash": (lambda _: new_block_drafter(attention_keys(3, 1, 128, 1e6), has_markov_head=False), 4),
 }
 
@@ -178,21 +183,33 @@ def test_draft_logits_and_confidences(name, request, tmp_path, report):
     assert min(mistaken.values()) > 2 * LOGIT_LIMIT, mistaken
 
 
-def serve_workloads(target_path, *flags):
-    with LiveServer("-m", target_path, "-c", 2048, "-np", 1, "-ub", 256, *flags) as server:
-        return {name: complete(server, workload) for name, workload in WORKLOADS.items()}
+def serve(pair, is_drafting=True):
+    flags = ["--spec-policy", "fixed", "--spec-draft-n-max", pair.num_drafts]
+    flags += ["-md", pair.draft_path] if pair.draft_path else []
+    flags = flags if is_drafting else ["--spec-type", "none"]
+    return LiveServer("-m", pair.target_path, "-c", 8192, "-np", NUM_CLIENTS, "-ub", 256, *flags)
+
+
+def complete_workloads(server):
+    return {name: complete(server, workload) for name, workload in WORKLOADS.items()}
+
+
+def run_target(pair, workload, answers):
+    """For each prompt: its length, its answer, and PyTorch's states of the two."""
+    return [
+        (len(prompt), answer, pair.target.run(torch.tensor([prompt + answer])))
+        for prompt, answer in zip(WORKLOADS[workload].prompts(), answers, strict=True)
+    ]
 
 
 @pytest.fixture(scope="module")
 def plain_texts(trained):
-    """For each workload and prompt: its length, the answer without drafting, and PyTorch's states of the two."""
     pair, texts = trained["mtp"], {}
-    for name, (answers, tallies) in serve_workloads(pair.target_path, "--spec-type", "none").items():
+    with serve(pair, is_drafting=False) as server:
+        served = complete_workloads(server)
+    for name, (answers, tallies) in served.items():
         assert total(tallies) == Tally()
-        texts[name] = [
-            (len(prompt), answer, pair.target.run(torch.tensor([prompt + answer])))
-            for prompt, answer in zip(WORKLOADS[name].prompts(), answers, strict=True)
-        ]
+        texts[name] = run_target(pair, name, answers)
     return texts
 
 
@@ -221,8 +238,8 @@ def share_equal(ours, theirs):
 @pytest.mark.parametrize("name", TRAINED)
 def test_acceptance_and_text(name, trained, plain_texts, report):
     pair = trained[name]
-    flags = ["--spec-policy", "fixed", "--spec-draft-n-max", pair.num_drafts]
-    served = serve_workloads(pair.target_path, *flags, *(["-md", pair.draft_path] if pair.draft_path else []))
+    with serve(pair) as server:
+        served = complete_workloads(server)
     shares = {}
     for workload, (answers, ours) in served.items():
         expected = simulate_all(pair, plain_texts[workload])
@@ -241,3 +258,19 @@ def test_acceptance_and_text(name, trained, plain_texts, report):
         share = share_equal(served["short"][1], mistaken)
         report(f"  with {mistake.__name__}: PyTorch {total(mistaken)}, the same counts for {share:.0%}")
         assert share < MIN_SHARE_EQUAL
+
+
+@pytest.mark.parametrize("name", ["mtp", "dspark"])
+def test_acceptance_in_batches(name, trained, report):
+    """Several sequences draft at once, beside others' prompts, and slots are used again."""
+    pair = trained[name]
+    with serve(pair) as server:
+        answers, ours = complete(server, WORKLOADS["short"], NUM_CLIENTS)
+    expected = simulate_all(pair, run_target(pair, "short", answers))
+    share = share_equal(ours, expected)
+    report(
+        f"{name}, {NUM_CLIENTS} clients: accepted {total(ours)}, PyTorch {total(expected)}, "
+        f"the same counts for {share:.0%} of prompts"
+    )
+    assert abs(total(ours).rate - total(expected).rate) <= ACCEPTANCE_LIMIT
+    assert share >= MIN_SHARE_EQUAL
