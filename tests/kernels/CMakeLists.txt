@@ -1,5 +1,5 @@
 outrider_test(kernels_test
-  SOURCES dequantize_test.cpp host_test.cpp sampling_test.cpp selftest_test.cpp
+  SOURCES dequantize_test.cpp drafting_test.cpp host_test.cpp sampling_test.cpp selftest_test.cpp
   LIBRARIES outrider_selftest)
 
 # The linker keeps one copy of a weak function, so one compiled for AVX-512 could end up running on any processor.

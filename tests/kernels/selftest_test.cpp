@@ -19,7 +19,14 @@ enum class Fault : uint8_t {
   kThrows,
   kRopePairing,
   kStaleState,
-  kTopK
+  kTopK,
+  kWideWindow,
+  kCausalBlock,
+  kFoldsTooFew,
+  kRoundsWhenFolding,
+  kDraftNoise,
+  kCountsTooFew,
+  kNoRejection
 };
 
 class FaultyBackend : public ReferenceBackend {
@@ -40,13 +47,35 @@ class FaultyBackend : public ReferenceBackend {
   void attention(const AttentionOp& op) override {
     AttentionOp changed = op;
     if (fault_ == Fault::kRopePairing) changed.rope.adjacent_pairs = false;
+    if (fault_ == Fault::kWideWindow) ++changed.window;
+    if (fault_ == Fault::kCausalBlock) changed.sees_whole_run = false;
     ReferenceBackend::attention(changed);
   }
 
   void set_step(const StepLayout& layout) override {
     StepLayout changed = layout;
     for (Run& run : changed.runs) run.first_position += fault_ == Fault::kStaleState ? 1 : 0;
+    for (Run& run : changed.runs) {
+      if (fault_ == Fault::kFoldsTooFew && run.num_accepted_drafts == kMaxDrafts) --run.num_accepted_drafts;
+    }
+    for (SampleSettings& settings : changed.draft_sampling) settings.draw += fault_ == Fault::kDraftNoise ? 1 : 0;
     ReferenceBackend::set_step(changed);
+  }
+
+  void delta_net(const DeltaNetOp& op) override {
+    ReferenceBackend::delta_net(op);
+    if (fault_ != Fault::kRoundsWhenFolding || step().runs[0].num_accepted_drafts == 0) return;
+    *floats(op.output) = std::nextafter(*floats(op.output), INFINITY);
+  }
+
+  void sample(float* logits, std::span<const SampleRequest> requests) override {
+    std::vector<SampleRequest> changed(requests.begin(), requests.end());
+    for (SampleRequest& request : changed) {
+      SampleSettings& settings = request.settings;
+      if (fault_ == Fault::kCountsTooFew) settings.num_counted_drafts = std::min(settings.num_counted_drafts, 8);
+      if (fault_ == Fault::kNoRejection) settings.draft_index = 0;
+    }
+    ReferenceBackend::sample(logits, changed);
   }
 
  protected:
@@ -97,6 +126,13 @@ TEST_CASE("each kind of fault is found, described and replayable") {
            {Fault::kRopePairing, "attention/head64-group3-adjacent", "step 1 (3@1 16@0): relative L2"},
            {Fault::kStaleState, "delta-net/recurrent", "step 3 (5@4 1@0): relative L2"},
            {Fault::kTopK, "sample/top-k-1000", "the choice is token"},
+           {Fault::kWideWindow, "attention/drafter-window-61", "drafter's step 4"},
+           {Fault::kCausalBlock, "attention/drafter-window-0", "drafter's step 4"},
+           {Fault::kFoldsTooFew, "delta-net/drafts-alone", "+15-"},
+           {Fault::kRoundsWhenFolding, "delta-net/drafts-alone", "and plain decoding: 1 of 256 values"},
+           {Fault::kDraftNoise, "draft/markov-replayed", "but its logits give"},
+           {Fault::kCountsTooFew, "verify/device-penalties", "the choice is token"},
+           {Fault::kNoRejection, "verify/host-greedy", "should not stand"},
        }) {
     CHECK(run_with(Fault::kNone, example.case_name).num_failed == 0);
     const Outcome outcome = run_with(example.fault, example.case_name);
