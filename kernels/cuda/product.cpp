@@ -22,9 +22,14 @@ constexpr std::array<TileKernel, 8> kTileKernels{{{8, product_kernel_for<8>},
                                                   {192, product_kernel_for<192>},
                                                   {256, product_kernel_for<256>}}};
 
-// Of the 228 KiB of an H100's multiprocessor. Two light blocks leave a little for the small kernels between them.
-constexpr int kLightSharedBytes = 108 * 1024;
+// Of the 228 KiB of an H100's multiprocessor. Light blocks leave some, so that the small kernel after them can already
+// be waiting there.
+constexpr int kPairedSharedBytes = 108 * 1024;
+constexpr int kLightSharedBytes = 200 * 1024;
 constexpr int kHeavySharedBytes = 227 * 1024;
+// Two light blocks on a multiprocessor hide each other's latencies, and unpack faster. A smaller matrix does better
+// with one, whose ring then takes in most of its weights before the inputs are ready. Tuned on an H100.
+constexpr size_t kMinPairedMatrixBytes = size_t{32} << 20U;
 // The input rows that tiles running together may keep in the L2 cache.
 constexpr int kCachedInputBytes = 22 << 20;
 
@@ -56,25 +61,23 @@ CUtensorMap make_input_map(const void* input, int num_inputs, int num_rows, int 
   return map;
 }
 
-int max_blocks(const Queue& queue, int tile_rows) {
-  static const int double_from = tuning("T_DOUBLE", 32);
-  return queue.num_multiprocessors() * (tile_rows >= double_from && tile_rows <= 64 ? 2 : 1);
+int blocks_per_multiprocessor(int tile_rows, bool is_large) {
+  return ProductGeometry{tile_rows}.is_light() && is_large ? 2 : 1;
 }
 
 // Returns the number of blocks. Up to kInvariantRows rows, the result depends on the matrix and the card alone.
-int share_last_round(ProductParams& params, int tile_rows, int num_multiprocessors) {
+int share_last_round(ProductParams& params, int tile_rows, int max_blocks) {
+  // Joining costs a trip through the L2 cache for each part, which grows with the tile.
+  constexpr int kMinSavedSpans = 3;
+  const int max_parts = tile_rows <= 32 ? 8 : tile_rows <= 64 ? 6 : 4;
   const int num_tiles = params.num_bands * params.num_row_tiles;
   const int num_spans = params.segments[0].weights.num_spans;
-  const int num_left_over = num_tiles % num_multiprocessors;
-  // Joining costs a trip through the L2 cache for each part, which grows with the tile.
-  static const int light_parts = tuning("T_PARTS", 8);
-  static const int min_saved = tuning("T_SAVED", 3);
-  const int max_parts = tile_rows <= 32 ? light_parts : 4;
-  const int share = std::max(ceil_div(num_left_over * num_spans, num_multiprocessors), ceil_div(num_spans, max_parts));
-  if (num_left_over == 0 || num_spans - share < min_saved) return std::min(num_tiles, num_multiprocessors);
+  const int num_left_over = num_tiles % max_blocks;
+  const int share = std::max(ceil_div(num_left_over * num_spans, max_blocks), ceil_div(num_spans, max_parts));
+  if (num_left_over == 0 || num_spans - share < kMinSavedSpans) return std::min(num_tiles, max_blocks);
   params.num_shared_tiles = num_left_over;
   params.spans_per_share = share;
-  return num_tiles > num_left_over ? num_multiprocessors : ceil_div(num_left_over * num_spans, share);
+  return num_tiles > num_left_over ? max_blocks : ceil_div(num_left_over * num_spans, share);
 }
 
 std::string describe(const MatrixSpec& spec, int tile_rows) {
@@ -89,13 +92,10 @@ void launch(Queue& queue, const MatrixSpec& spec, ProductParams& params, int til
     if (segment.weights.num_bands == 0) continue;
     params.slot_bytes = std::max(params.slot_bytes, block_bytes(segment.weights.format));
   }
-  static const int light_rows = tuning("T_LIGHT_ROWS", 64);
-  static const int light_bytes = tuning("T_LIGHT_BYTES", kLightSharedBytes);
-  const int budget_bytes = tile_rows > light_rows ? kHeavySharedBytes
-                           : tile_rows <= 16      ? light_bytes
-                                                  : kLightSharedBytes;
+  const bool is_paired = num_blocks > queue.num_multiprocessors();
+  const int budget_bytes = is_paired ? kPairedSharedBytes : geometry.is_light() ? kLightSharedBytes : kHeavySharedBytes;
   params.num_slots = std::min(kMaxWeightSlots, (budget_bytes - geometry.weights_offset()) / params.slot_bytes);
-  // Taking the whole budget keeps a third block off the multiprocessor, and so spreads each product evenly.
+  // Taking the whole budget keeps further blocks off the multiprocessor, and so spreads each product evenly.
   queue.launch(queue.is_profiling() ? describe(spec, tile_rows) : "product", kernel_for_at_least(tile_rows).kernel(),
                {static_cast<unsigned>(num_blocks), geometry.num_threads(), budget_bytes}, params);
 }
@@ -147,9 +147,10 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     params.row_tiles_together = std::max(1, kCachedInputBytes / (tile_rows * spec.num_inputs * 2));
     params.partial_sums = step.partial_sums;
     params.arrivals = step.product_arrivals;
-    static const int prefetch = tuning("T_PREFETCH", 0);
-    params.prefetch_blocks = tile_rows <= 64 ? prefetch : 0;
-    const int num_blocks = share_last_round(params, tile_rows, max_blocks(*step.queue, tile_rows));
+    static const size_t paired_bytes = size_t(tuning("T_PAIRED_MB", 32)) << 20;
+    const int max_blocks = step.queue->num_multiprocessors() *
+                           blocks_per_multiprocessor(tile_rows, packed(matrix).num_bytes() >= paired_bytes);
+    const int num_blocks = share_last_round(params, tile_rows, max_blocks);
     launch(*step.queue, spec, params, tile_rows, num_blocks);
   }
 }
@@ -174,7 +175,10 @@ void launch_expert_product(StepContext& step, const ExpertProduct& product, cons
     params.input = product.input;
     params.input_stride = product.input_stride;
     params.pairs_per_input_row = product.pairs_per_input_row;
-    launch(*step.queue, product.routed->spec(), params, tile_rows, max_blocks(*step.queue, tile_rows));
+    const int num_multiprocessors = step.queue->num_multiprocessors();
+    const int max_tiles = step.sizes.num_rows * (step.limits.experts.value().num_used + 1) * params.num_bands;
+    launch(*step.queue, product.routed->spec(), params, tile_rows,
+           num_multiprocessors * blocks_per_multiprocessor(tile_rows, max_tiles > num_multiprocessors));
   }
 }
 

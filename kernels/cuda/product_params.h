@@ -58,7 +58,6 @@ struct ProductParams {
   int row_tiles_together;  // tiles run through this many row tiles before the next band, for the L2 cache's sake
   int num_shared_tiles;
   int spans_per_share;
-  int prefetch_blocks;
   float4* partial_sums;  // [2 * blocks][kBandStrips][kRows / 8][32]
   uint32_t* arrivals;    // [blocks][kBandStrips]; zero between launches
 
@@ -75,7 +74,7 @@ inline constexpr int kMaxWeightSlots = 12;
 struct ProductGeometry {
   int num_rows;
 
-  // Light kernels leave room on a multiprocessor for the next product to start fetching its weights.
+  // Two blocks of a light kernel fit on a multiprocessor.
   [[nodiscard]] __host__ __device__ constexpr bool is_light() const { return num_rows <= 64; }
   [[nodiscard]] __host__ __device__ constexpr int num_threads() const { return is_light() ? 320 : 384; }
   // The ring of inputs in shared memory.

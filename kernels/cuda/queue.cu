@@ -42,7 +42,6 @@ void Queue::launch_untyped(std::string_view name, const void* kernel, const Laun
     stamp = stamps_.get() + stamp_names_.size();
     stamp_names_.emplace_back(name);
   }
-  static const bool overlap = tuning("T_PDL", 1) != 0;
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attribute.val.programmaticStreamSerializationAllowed = 1;
@@ -51,7 +50,7 @@ void Queue::launch_untyped(std::string_view name, const void* kernel, const Laun
                                   .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
                                   .stream = stream(),
                                   .attrs = &attribute,
-                                  .numAttrs = may_overlap_ && overlap ? 1U : 0U};
+                                  .numAttrs = may_overlap_ ? 1U : 0U};
   void* arguments[] = {const_cast<void*>(params), &stamp};
   const cudaError_t status = cudaLaunchKernelExC(&config, kernel, arguments);
   if (status != cudaSuccess) check(status, ("launching the kernel " + std::string(name)).c_str());

@@ -35,9 +35,11 @@ struct NormParams {
   int width;
 };
 
-// A block holds one row, kVectors times four values in each thread.
+// A block holds one row, kVectors times four values in each thread. The usual sizes keep to few registers, so
+// as to fit beside two blocks of a product.
 template <int kVectors, bool kAddsExperts>
-__global__ void __launch_bounds__(kThreads) norm_kernel(const NormParams p, uint64_t* stamp) {
+__global__ void __maxnreg__(kVectors <= 2 || (kVectors <= 5 && !kAddsExperts) ? 56 : 255)
+    norm_kernel(const NormParams p, uint64_t* stamp) {
   __shared__ float scratch[kWarps];
   let_next_kernel_start();
   const auto column = [](int i) { return (i * kThreads + static_cast<int>(threadIdx.x)) * 4; };

@@ -23,13 +23,13 @@ __device__ __forceinline__ void look_up_row(const PackedSegment& table, int row,
       const auto header = Strip<kFormat>::load_header(strip, lane);
 #pragma unroll
       for (int chunk = 0; chunk < kBlockChunks; ++chunk) {
-        ChunkOperands operands;
-        Strip<kFormat>::unpack(strip, header, chunk, lane, operands);
+        const auto loaded = Strip<kFormat>::load_chunk(strip, chunk, lane);
 #pragma unroll
         for (int pair = 0; pair < 16; pair += 2) {
+          StepOperands operands;
+          Strip<kFormat>::unpack(header, loaded, chunk, pair / 4, operands);
           const int column = (block * kBlockChunks + chunk) * kChunkColumns + pair_column(pair, lane);
-          const float2 values =
-              unpack_halves(row % 2 == 0 ? operands[pair / 4][pair % 4] : operands[pair / 4][pair % 4 + 1]);
+          const float2 values = unpack_halves(row % 2 == 0 ? operands[pair % 4] : operands[pair % 4 + 1]);
           if (column < width) write(column, float2{values.x * scale, values.y * scale});
         }
       }

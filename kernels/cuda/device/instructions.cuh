@@ -93,10 +93,6 @@ __device__ __forceinline__ void bulk_copy(uint32_t destination, const void* sour
       : "memory");
 }
 
-__device__ __forceinline__ void bulk_prefetch(const void* source, int num_bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(num_bytes) : "memory");
-}
-
 // Copies the box of a two-dimensional tensor map that starts at (column, row).
 __device__ __forceinline__ void box_copy(uint32_t destination, const void* tensor_map, int column, int row,
                                          uint32_t barrier) {

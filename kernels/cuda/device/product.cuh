@@ -8,10 +8,7 @@
 #include "kernels/cuda/device/product_epilogue.cuh"
 #include "kernels/cuda/device/warpgroup.cuh"
 #include "kernels/cuda/device/weight_formats.cuh"
-
-#ifndef WARP_ROWS
-#define WARP_ROWS 16
-#endif
+#include "kernels/step.h"
 
 namespace outrider::kernels::cuda {
 
@@ -109,24 +106,8 @@ class Product {
     }
   }
 
-  // While the inputs are not ready the ring is full and memory would idle, so bring what follows into the L2 cache.
-  __device__ __forceinline__ void prefetch_weights() {
-    int index = 0;
-    const int end = p_.num_slots + p_.prefetch_blocks;
-    Schedule<kRows> schedule(p_);
-    for (Piece piece; index < end && schedule.next(piece);) {
-      const PackedSegment& weights = p_.segments[piece.segment].weights;
-      const int per_span = span_blocks(weights.format);
-      for (int block = piece.first_span * per_span; block < piece.end_span * per_span && index < end; ++block) {
-        if (index++ >= p_.num_slots)
-          bulk_prefetch(weights.block(piece.stored_band, block), block_bytes(weights.format));
-      }
-    }
-  }
-
   __device__ __forceinline__ void load_inputs() {
     prefetch_tensor_map(&p_.input_map);
-    if (p_.prefetch_blocks > 0) prefetch_weights();
     Schedule<kRows> schedule(p_);
     Piece piece;
     bool more = schedule.next(piece);
@@ -186,7 +167,7 @@ class Product {
       float sums[kRows / 2] = {};
       with_format(weights.format, [&](auto format) {
         constexpr WeightFormat kFormat = decltype(format)::kValue;
-        if constexpr (kRows <= WARP_ROWS) {
+        if constexpr (kRows <= kInvariantRows) {
           accumulate_by_warp<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
         } else {
           accumulate_by_warpgroup<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
@@ -213,8 +194,12 @@ class Product {
           strip = wait_strip(warp, kFormat);
           header = Strip<kFormat>::load_header(strip, lane);
         }
-        ChunkOperands operands;
-        Strip<kFormat>::unpack(strip, header, chunk % kBlockChunks, lane, operands);
+        const auto loaded = Strip<kFormat>::load_chunk(strip, chunk % kBlockChunks, lane);
+        StepOperands operands[kChunkSteps];
+#pragma unroll
+        for (int step = 0; step < kChunkSteps; ++step) {
+          Strip<kFormat>::unpack(header, loaded, chunk % kBlockChunks, step, operands[step]);
+        }
 #pragma unroll
         for (int i = 0; i < kRows / 4; ++i) {
           const int half = i / (kRows / 8);  // of the chunk
@@ -223,7 +208,7 @@ class Product {
           load_blocks(inputs, stage_address() + chunk % kStagePanels * kPanelBytes + first_row * kPanelRowBytes +
                                   panel_offset(lane % 8, half * 4 + lane / 8));
           warp_multiply(sums + first_row / 2, operands[2 * half], inputs[0], inputs[1]);
-          warp_multiply((kRows <= 16 ? odd_sums : sums) + first_row / 2, operands[2 * half + 1], inputs[2], inputs[3]);
+          warp_multiply(odd_sums + first_row / 2, operands[2 * half + 1], inputs[2], inputs[3]);
         }
         if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
         if (chunk % kStagePanels == kStagePanels - 1) inputs_.release(lane);
@@ -233,10 +218,11 @@ class Product {
     for (int i = 0; i < kRows / 2; ++i) sums[i] += odd_sums[i];
   }
 
-  // Each chunk is unpacked while the previous one's products run.
+  // A warp cannot run far ahead of its products, so unpacking is spread between them, a step at a time.
   template <WeightFormat kFormat>
   __device__ __forceinline__ void accumulate_by_warpgroup(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
     constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
+    constexpr int kStepsLeftRunning = kRows <= 64 ? 1 : 2;  // light kernels have no registers to spare
     const std::byte* strip = nullptr;
     typename Strip<kFormat>::Header header;
     SharedOperand stage(0);
@@ -246,27 +232,28 @@ class Product {
     for (int span = 0; span < num_spans; ++span) {
 #pragma unroll
       for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
+        const bool starts_stage = chunk % kStagePanels == 0;
         if (chunk % kBlockChunks == 0) {
           strip = wait_strip(warp, kFormat);
           header = Strip<kFormat>::load_header(strip, lane);
         }
-        ChunkOperands operands;
-        Strip<kFormat>::unpack(strip, header, chunk % kBlockChunks, lane, operands);
-        pin(operands);
-        if (chunk % kStagePanels == 0) {
+        const auto loaded = Strip<kFormat>::load_chunk(strip, chunk % kBlockChunks, lane);
+        if (starts_stage) {
           inputs_.wait_filled();
           stage = SharedOperand(stage_address());
         }
-
-        const SharedOperand panel = stage.advanced(chunk % kStagePanels * kPanelBytes);
-        begin_products();
 #pragma unroll
-        for (int step = 0; step < 4; ++step) multiply(sums, operands[step], panel.columns(step));
-        commit_products();
+        for (int step = 0; step < kChunkSteps; ++step) {
+          StepOperands operands[1];
+          Strip<kFormat>::unpack(header, loaded, chunk % kBlockChunks, step, operands[0]);
+          pin(operands);
+          begin_products();
+          multiply(sums, operands[0], stage.advanced(chunk % kStagePanels * kPanelBytes).columns(step));
+          commit_products();
+          wait_products<kStepsLeftRunning>();
+          if (starts_stage && chunk > 0 && step == kStepsLeftRunning - 1 && lane == 0) barrier_arrive(stage_to_release);
+        }
         if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
-        wait_products<kRows == 64 ? 0 : 1>();  // at 64, two blocks share a multiprocessor's registers instead
-
-        if (chunk > 0 && chunk % kStagePanels == 0 && lane == 0) barrier_arrive(stage_to_release);
         if (chunk % kStagePanels == kStagePanels - 1) {
           stage_to_release = inputs_.emptied();
           inputs_.advance();
@@ -293,7 +280,7 @@ class Product {
   Ring inputs_;
 };
 
-// Two light blocks and one of a small kernel fit a multiprocessor's registers together.
+// Two light blocks fit a multiprocessor's registers; up to 16 rows, so does a small kernel's beside them.
 template <int kRows>
 __global__ void __maxnreg__(kRows <= 16   ? 80
                             : kRows <= 64 ? 96

@@ -1,10 +1,10 @@
 // A strip (16 rows of one block) in each format: where its fields lie, and how a lane unpacks its tensor-core operands.
 //
-// A strip is read in chunks of 64 columns, each four products' worth. With g = lane / 4, a lane holds the strip's rows
-// 2g and 2g + 1 (the operand's rows g and g + 8), so its two results are neighbours in the output, or a gate and its
-// up. A chunk gives it 16 pairs: pair 4s + 2j + h is row 2g + h, columns 16s + 8j + 2(lane % 4) and the next. A pair's
-// two codes sit at the same place in the two halves of a word. Scales come in pairs too, a half for each of the two
-// rows.
+// A strip is read in chunks of 64 columns, each four products' (steps') worth. With g = lane / 4, a lane holds the
+// strip's rows 2g and 2g + 1 (the operand's rows g and g + 8), so its two results are neighbours in the output, or a
+// gate and its up. A chunk gives it 16 pairs: pair 4s + 2j + h is row 2g + h, columns 16s + 8j + 2(lane % 4) and the
+// next. A pair's two codes sit at the same place in the two halves of a word. Scales come in pairs too, a half for each
+// of the two rows.
 //
 // A masked code is used as it is, as a subnormal FP16 number, code * 2^-24, so that one fused multiply-add makes the
 // weight. Each row's stored scales are multiplied by a power of two to make up for that, and
@@ -17,9 +17,14 @@
 namespace outrider::kernels::cuda {
 
 inline constexpr int kChunkColumns = 64;
-using ChunkOperands = uint32_t[4][4];
+inline constexpr int kChunkSteps = 4;
+using StepOperands = uint32_t[4];
 
 inline constexpr uint32_t kBothHalves = 0x00010001U;
+
+__device__ __forceinline__ uint32_t word_of(uint4 vector, int i) {
+  return i == 0 ? vector.x : i == 1 ? vector.y : i == 2 ? vector.z : vector.w;
+}
 
 // Value i of the eight pairs of 6-bit numbers in three words.
 __device__ __forceinline__ uint32_t six_bit_pair(uint32_t w0, uint32_t w1, uint32_t w2, int i) {
@@ -28,9 +33,9 @@ __device__ __forceinline__ uint32_t six_bit_pair(uint32_t w0, uint32_t w1, uint3
   return ((word >> 12) & (0x0F * kBothHalves)) | ((w2 >> (i == 6 ? 8 : 10)) & (0x30 * kBothHalves));
 }
 
-// A pair of integers below 1,024, less `offset`, as FP16.
-__device__ __forceinline__ __half2 integers_to_halves(uint32_t pair, float offset) {
-  return __hsub2(as_halves(pair | (0x6400 * kBothHalves)), __float2half2_rn(1024 + offset));
+// A pair of integers below 1,024 as FP16.
+__device__ __forceinline__ __half2 integers_to_halves(uint32_t pair) {
+  return __hsub2(as_halves(pair | (0x6400 * kBothHalves)), __float2half2_rn(1024));
 }
 
 // The subnormal FP16 numbers -first * 2^-24 and -second * 2^-24.
@@ -52,6 +57,8 @@ __device__ __forceinline__ uint32_t nibble_pair(uint32_t word, int i) {
 
 struct NoHeader {};
 
+// load_header reads what a lane needs for the whole strip, load_chunk what it needs for one chunk, and unpack makes
+// one step's operands of the two.
 template <WeightFormat kFormat>
 struct Strip;
 
@@ -74,25 +81,32 @@ struct AffineStrip {
     return {load<uint4>(strip + kHeaders + lane / 4 * 16), load<uint4>(strip + kHeaders + 128 + lane / 4 * 16)};
   }
 
-  __device__ __forceinline__ static void unpack(const std::byte* strip, const Header& header, int chunk, int lane,
-                                                ChunkOperands& operands) {
-    const auto vector = load<uint4>(strip + kCodes + chunk * 512 + lane * 16);
-    const uint32_t words[4] = {vector.x, vector.y, vector.z, vector.w};
-    const uint32_t high_bits = kFiveBits ? load<uint32_t>(strip + kHighBits + chunk * 128 + lane * 4) : 0;
+  struct Chunk {
+    uint4 codes;
+    uint32_t high_bits;
+  };
+
+  __device__ __forceinline__ static Chunk load_chunk(const std::byte* strip, int chunk, int lane) {
+    return {load<uint4>(strip + kCodes + chunk * 512 + lane * 16),
+            kFiveBits ? load<uint32_t>(strip + kHighBits + chunk * 128 + lane * 4) : 0};
+  }
+
+  __device__ __forceinline__ static void unpack(const Header& header, const Chunk& loaded, int chunk, int step,
+                                                StepOperands& operands) {
     const auto [scales, minima] = header;
+    const int group = chunk * 2 + step / 2;
+    const __half2 scale =
+        __hmul2(integers_to_halves(six_bit_pair(scales.y, scales.z, scales.w, group)), as_halves(scales.x));
+    const __half2 offset = __hmul2(as_halves(six_bit_pair(minima.y, minima.z, minima.w, group)), as_halves(minima.x));
 #pragma unroll
-    for (int pair = 0; pair < 16; ++pair) {
-      const int group = chunk * 2 + pair / 8;
-      const __half2 scale =
-          __hmul2(integers_to_halves(six_bit_pair(scales.y, scales.z, scales.w, group), 0), as_halves(scales.x));
-      const __half2 offset = __hmul2(as_halves(six_bit_pair(minima.y, minima.z, minima.w, group)), as_halves(minima.x));
-      uint32_t codes = nibble_pair(words[pair / 4], pair % 4);
+    for (int i = 0; i < 4; ++i) {
+      uint32_t codes = nibble_pair(word_of(loaded.codes, step), i);
       if constexpr (kFiveBits) {
-        const int shift = high_bit(pair & ~1) - 4;
-        codes |=
-            (shift < 0 ? high_bits << -shift : high_bits >> shift) & ((pair % 2 == 0 ? 0x10 : 0x100) * kBothHalves);
+        const int shift = high_bit(step * 4 + i / 2 * 2) - 4;
+        const uint32_t moved = shift < 0 ? loaded.high_bits << -shift : loaded.high_bits >> shift;
+        codes |= moved & ((i % 2 == 0 ? 0x10 : 0x100) * kBothHalves);
       }
-      operands[pair / 4][pair % 4] = weigh(codes, scale, offset, pair % 2);
+      operands[i] = weigh(codes, scale, offset, i % 2);
     }
   }
 };
@@ -117,19 +131,30 @@ struct Strip<WeightFormat::kQ6_K> {
     return load<uint32_t>(strip + kFactors + lane / 4 * 4);
   }
 
-  __device__ __forceinline__ static void unpack(const std::byte* strip, Header header, int chunk, int lane,
-                                                ChunkOperands& operands) {
-    const auto first = load<uint4>(strip + kCodes + chunk * 512 + lane * 16);
-    const auto second = load<uint2>(strip + kMoreCodes + chunk * 256 + lane * 8);
-    const auto scales = load<uint2>(strip + kScales + chunk * 64 + lane / 4 * 8);
+  struct Chunk {
+    uint4 first;
+    uint2 second;
+    uint2 scales;
+  };
+
+  __device__ __forceinline__ static Chunk load_chunk(const std::byte* strip, int chunk, int lane) {
+    return {load<uint4>(strip + kCodes + chunk * 512 + lane * 16),
+            load<uint2>(strip + kMoreCodes + chunk * 256 + lane * 8),
+            load<uint2>(strip + kScales + chunk * 64 + lane / 4 * 8)};
+  }
+
+  __device__ __forceinline__ static void unpack(Header header, const Chunk& loaded, int, int step,
+                                                StepOperands& operands) {
+    const auto [first, second, scales] = loaded;
+    // Puts each byte under the exponent of 1,024, in one instruction.
+    const uint32_t biased = __byte_perm(step < 2 ? scales.x : scales.y, 0x64, step % 2 == 0 ? 0x4240 : 0x4341);
+    const __half2 scale = __hmul2(__hsub2(as_halves(biased), __float2half2_rn(1024 + 128)), as_halves(header));
 #pragma unroll
-    for (int pair = 0; pair < 16; ++pair) {
-      const int step = pair / 4;
-      const uint32_t bytes = ((step < 2 ? scales.x : scales.y) >> (step % 2 * 8)) & (0xFF * kBothHalves);
-      const __half2 scale = __hmul2(integers_to_halves(bytes, 128), as_halves(header));
-      const uint32_t codes = pair < 8 ? six_bit_pair(first.x, first.y, first.z, pair)
-                                      : six_bit_pair(first.w, second.x, second.y, pair - 8);
-      operands[step][pair % 4] = weigh(codes, scale, __hmul2(scale, negated_codes(32, 32)), pair % 2);
+    for (int i = 0; i < 4; ++i) {
+      const int pair = step % 2 * 4 + i;
+      const uint32_t codes =
+          step < 2 ? six_bit_pair(first.x, first.y, first.z, pair) : six_bit_pair(first.w, second.x, second.y, pair);
+      operands[i] = weigh(codes, scale, __hmul2(scale, negated_codes(32, 32)), i % 2);
     }
   }
 };
@@ -145,20 +170,27 @@ struct SymmetricStrip {
 
   __device__ __forceinline__ static Header load_header(const std::byte*, int) { return {}; }
 
-  __device__ __forceinline__ static void unpack(const std::byte* strip, Header, int chunk, int lane,
-                                                ChunkOperands& operands) {
-    const std::byte* codes_at = strip + kCodes + chunk * (kEightBits ? 1024 : 512) + lane * 16;
-    const auto first = load<uint4>(codes_at);
-    const auto second = kEightBits ? load<uint4>(codes_at + 512) : first;
-    const uint32_t words[8] = {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
-    const auto scales = load<uint2>(strip + kScales + chunk * 64 + lane / 4 * 8);
-    const __half2 middle = kEightBits ? negated_codes(128, 128) : negated_codes(8, 8 * 16);
+  struct Chunk {
+    uint4 first;
+    uint4 second;
+    uint2 scales;
+  };
+
+  __device__ __forceinline__ static Chunk load_chunk(const std::byte* strip, int chunk, int lane) {
+    const std::byte* codes = strip + kCodes + chunk * (kEightBits ? 1024 : 512) + lane * 16;
+    return {load<uint4>(codes), kEightBits ? load<uint4>(codes + 512) : uint4{},
+            load<uint2>(strip + kScales + chunk * 64 + lane / 4 * 8)};
+  }
+
+  __device__ __forceinline__ static void unpack(Header, const Chunk& loaded, int, int step, StepOperands& operands) {
+    const __half2 scale = as_halves(step < 2 ? loaded.scales.x : loaded.scales.y);
+    const __half2 offset = __hmul2(scale, kEightBits ? negated_codes(128, 128) : negated_codes(8, 8 * 16));
 #pragma unroll
-    for (int pair = 0; pair < 16; ++pair) {
-      const __half2 scale = as_halves(pair < 8 ? scales.x : scales.y);
-      const uint32_t codes = kEightBits ? __byte_perm(words[pair / 2], 0, pair % 2 == 0 ? 0x4240 : 0x4341)
-                                        : nibble_pair(words[pair / 4], pair % 4);
-      operands[pair / 4][pair % 4] = weigh(codes, scale, __hmul2(scale, middle), pair % 2);
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t bytes = word_of(step < 2 ? loaded.first : loaded.second, step % 2 * 2 + i / 2);
+      const uint32_t codes = kEightBits ? __byte_perm(bytes, 0, i % 2 == 0 ? 0x4240 : 0x4341)
+                                        : nibble_pair(word_of(loaded.first, step), i);
+      operands[i] = weigh(codes, scale, offset, i % 2);
     }
   }
 };
@@ -176,16 +208,18 @@ struct Strip<WeightFormat::kHalf> {
 
   __device__ __forceinline__ static Header load_header(const std::byte*, int) { return {}; }
 
-  __device__ __forceinline__ static void unpack(const std::byte* strip, Header, int, int lane,
-                                                ChunkOperands& operands) {
+  struct Chunk {
+    uint4 steps[kChunkSteps];
+  };
+
+  __device__ __forceinline__ static Chunk load_chunk(const std::byte* strip, int, int lane) {
+    const auto* vectors = reinterpret_cast<const uint4*>(strip) + lane;
+    return {{vectors[0], vectors[32], vectors[64], vectors[96]}};
+  }
+
+  __device__ __forceinline__ static void unpack(Header, const Chunk& loaded, int, int step, StepOperands& operands) {
 #pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      const auto vector = load<uint4>(strip + step * 512 + lane * 16);
-      operands[step][0] = vector.x;
-      operands[step][1] = vector.y;
-      operands[step][2] = vector.z;
-      operands[step][3] = vector.w;
-    }
+    for (int i = 0; i < 4; ++i) operands[i] = word_of(loaded.steps[step], i);
   }
 };
 
