@@ -22,7 +22,9 @@ constexpr double kMaxProbeShare = 0.005;
 constexpr double kMinProbeShare = 0.0025;
 constexpr double kProbeBackoff = 0.85;
 // Confidences are worth a wait only if verifying the drafts is this share of the round.
-constexpr double kMinVerifyingShare = 0.15;
+constexpr double kMinVerifyingShare = 0.05;
+// Where they will be read, a round may take this much longer for the chance of confident drafts further on.
+constexpr double kDeepeningCost = 1.03;
 
 // Deals out the spare rows one at a time, after a first helping of `min_length`.
 void share_rows(Round& round, int min_length, int max_length) {
@@ -65,12 +67,12 @@ struct Choice {
 
 Load load_of(const Round& round) { return {static_cast<int>(round.entries.size()), round.num_context_tokens}; }
 
-DraftWork work_of(const Round& round) {
+DraftWork work_of(const Round& round, int RoundEntry::*num_proposed = &RoundEntry::num_proposed) {
   DraftWork work;
   for (const RoundEntry& entry : round.entries) {
     work.num_verified += entry.length;
-    work.num_drafting_runs += entry.num_proposed > 0 ? 1 : 0;
-    work.longest = std::max(work.longest, entry.num_proposed);
+    work.num_drafting_runs += entry.*num_proposed > 0 ? 1 : 0;
+    work.longest = std::max(work.longest, entry.*num_proposed);
   }
   return work;
 }
@@ -104,6 +106,23 @@ Choice best_choice(std::span<const Extension> extensions, int longest, const Rou
   return best;
 }
 
+// Drafts further, as far as that is nearly free.
+void deepen(Round& round, const CostModel::View& costs) {
+  DraftWork work = work_of(round, &RoundEntry::length);
+  const double max_seconds = kDeepeningCost * costs.seconds(work);
+  while (work.longest < kernels::kMaxDrafts &&
+         costs.seconds({work.num_verified, work.num_drafting_runs, work.longest + 1}) <= max_seconds)
+    ++work.longest;
+  for (int length = 2; length <= work.longest; ++length) {
+    for (RoundEntry& entry : round.entries) {
+      if (entry.length != length - 1 || length > entry.max_length || work.num_verified == round.num_spare_rows)
+        continue;
+      ++entry.length;
+      ++work.num_verified;
+    }
+  }
+}
+
 class AdaptivePolicy final : public engine::DraftPolicy {
  public:
   AdaptivePolicy(const engine::MeasuredCosts& costs, PolicyLimits limits)
@@ -122,7 +141,9 @@ class AdaptivePolicy final : public engine::DraftPolicy {
     }
     const double gain = best.tokens_per_second * costs.seconds({}) / static_cast<double>(round.entries.size());
     if (gain >= kMinGain) {
-      if (gain >= kSafeGain || costs.knows_plain_steps()) apply(best, extensions, round);
+      if (gain < kSafeGain && !costs.knows_plain_steps()) return;
+      apply(best, extensions, round);
+      if (acceptance_.do_confidences_tell()) deepen(round, costs);
     } else if (probe_credit_seconds_ >= 0) {
       share_rows(round, min_length_, min_length_);
       round.is_probe = true;
@@ -130,7 +151,7 @@ class AdaptivePolicy final : public engine::DraftPolicy {
   }
 
   [[nodiscard]] bool wants_confidences(const Round& round) const override {
-    if (round.is_probe || !acceptance_.has_use_for_confidences()) return false;
+    if (round.is_probe || (acceptance_.knows_confidences() && !acceptance_.do_confidences_tell())) return false;
     const CostModel::View costs = costs_.at(load_of(round));
     const DraftWork work = work_of(round);
     return costs.seconds({0, work.num_drafting_runs, work.longest}) < (1 - kMinVerifyingShare) * costs.seconds(work);

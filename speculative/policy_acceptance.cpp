@@ -36,6 +36,15 @@ void AcceptanceModel::Counts::fade(float factor) {
   }
 }
 
+void AcceptanceModel::Line::add(double confidence, double outcome) {
+  *this = {n + 1, x + confidence, y + outcome, xx + confidence * confidence, xy + confidence * outcome};
+}
+
+void AcceptanceModel::Line::fade() {
+  if (n < 1) return;
+  for (double* total : {&n, &x, &y, &xx, &xy}) *total = *total > 1e-9 ? *total * kLineFade : 0;
+}
+
 double AcceptanceModel::Line::variance() const { return n > 0 ? std::max(xx / n - (x / n) * (x / n), 0.0) : 0; }
 
 double AcceptanceModel::Line::slope() const {
@@ -71,15 +80,16 @@ ByPosition AcceptanceModel::chances_by_confidence(const engine::RoundEntry& entr
   return result;
 }
 
-bool AcceptanceModel::has_use_for_confidences() const {
-  return line_.n < kMinLineWeight || line_.slope() * line_.slope() * line_.variance() > kMinUsefulVariance;
+bool AcceptanceModel::knows_confidences() const { return line_.n >= kMinLineWeight; }
+
+bool AcceptanceModel::do_confidences_tell() const {
+  return knows_confidences() && line_.slope() * line_.slope() * read_.variance() > kMinUsefulVariance;
 }
 
 void AcceptanceModel::observe(const engine::Round& round) {
   if (sum(totals_.num_tried) > kMinKeptWeight) totals_.fade(kFade);
-  if (line_.n > 1) {
-    for (double* total : {&line_.n, &line_.x, &line_.y, &line_.xx, &line_.xy}) *total *= kLineFade;
-  }
+  line_.fade();
+  read_.fade();
   for (const engine::RoundEntry& entry : round.entries) {
     Record& record = records_[entry.slot];
     if (record.sequence_id != entry.sequence_id) record = {entry.sequence_id};
@@ -97,10 +107,9 @@ void AcceptanceModel::count(const engine::RoundEntry& entry, bool has_confidence
   for (int i = 0; i < std::min(entry.length, entry.num_accepted + 1); ++i) {
     const float outcome = i < entry.num_accepted ? 1 : 0;
     add(i, 1, outcome);
-    if (!has_confidences) continue;
-    const double x = entry.confidences[i];
-    line_ = {line_.n + 1, line_.x + x, line_.y + outcome, line_.xx + x * x, line_.xy + x * outcome};
+    if (has_confidences) line_.add(entry.confidences[i], outcome);
   }
+  for (int i = 0; has_confidences && i < entry.num_proposed; ++i) read_.add(entry.confidences[i], 0);
   if (entry.num_accepted < entry.length) return;
   // Drafts that were never verified count too, or the rates would be those of the confident ones alone.
   float weight = 1;

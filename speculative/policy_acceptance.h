@@ -20,8 +20,9 @@ class AcceptanceModel {
   [[nodiscard]] ByPosition chances(const engine::RoundEntry& entry) const;
   // The same once the entry's confidences are known.
   [[nodiscard]] ByPosition chances_by_confidence(const engine::RoundEntry& entry) const;
-  // Whether confidences tell drafts apart, or too few have been seen lately to know.
-  [[nodiscard]] bool has_use_for_confidences() const;
+  // Whether enough confidences have been seen lately to judge them, and whether they then tell drafts apart.
+  [[nodiscard]] bool knows_confidences() const;
+  [[nodiscard]] bool do_confidences_tell() const;
 
   void observe(const engine::Round& round);
 
@@ -41,6 +42,8 @@ class AcceptanceModel {
   struct Line {
     double n = 0, x = 0, y = 0, xx = 0, xy = 0;
 
+    void add(double confidence, double outcome);
+    void fade();
     [[nodiscard]] double variance() const;
     [[nodiscard]] double slope() const;
     [[nodiscard]] float at(float confidence) const;
@@ -52,7 +55,8 @@ class AcceptanceModel {
   Counts totals_;
   ByPosition rates_{};
   std::vector<Record> records_;  // by slot
-  Line line_;
+  Line line_;                    // of the drafts that were judged
+  Line read_;                    // of all that were read, for their spread: the judged may be only the confident
 };
 
 }  // namespace outrider::speculative

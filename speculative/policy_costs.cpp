@@ -14,6 +14,7 @@ constexpr double kLeastSeconds = 1e-7;
 constexpr int kContextUnitTokens = 2048;
 // A cell that goes unseen for this many steps is forgotten, so that one wrong figure cannot shut it out for good.
 constexpr int kStaleSteps = 256;
+constexpr double kPatience = 10;  // the worse it surprised, the more another try costs, and the longer it waits
 // A cell's first times say how it differs from the others. Later changes are mostly drift.
 constexpr int kNumFreshTimes = 8;
 constexpr double kLevelGain = 0.1;
@@ -115,13 +116,24 @@ void CostModel::observe(Load load, DraftWork work, double seconds) {
   }
 }
 
-bool CostModel::Corrections::is_stale(const Cell& cell) const { return num_seen - cell.last_seen > kStaleSteps; }
+bool CostModel::Corrections::is_stale(const Cell& cell) const {
+  return static_cast<double>(num_seen - cell.last_seen) >
+         kStaleSteps * (1 + kPatience * std::max(cell.factor - 1, 0.0));
+}
 
+bool CostModel::Corrections::is_known(const Cell& cell) const {
+  return cell.num_seen >= std::ssize(cell.ratios) && !is_stale(cell);
+}
+
+// A size of round that has not been timed is taken to surprise as the next smaller did.
 CostModel::View::View(const CostModel& model, const Corrections& corrections, int num_runs)
     : model_(model), corrections_(corrections), num_runs_(num_runs) {
+  double factor = 1;
   for (int i = 0; i < kNumCells; ++i) {
     const Cell& cell = corrections.cells[i];
-    scales_[i] = corrections.level * (corrections.is_stale(cell) ? 1 : cell.factor);
+    if (corrections.is_known(cell)) factor = cell.factor;
+    scales_[i] = corrections.level * factor;
+    if (i == 0) factor = 1;
   }
 }
 
@@ -129,9 +141,6 @@ double CostModel::View::seconds(DraftWork work) const {
   return model_.warm_up_seconds(num_runs_, work) * scales_[cell_index(num_runs_, work)];
 }
 
-bool CostModel::View::knows_plain_steps() const {
-  const Cell& plain = corrections_.cells.front();
-  return !corrections_.is_stale(plain) && plain.num_seen > std::ssize(plain.ratios);
-}
+bool CostModel::View::knows_plain_steps() const { return corrections_.is_known(corrections_.cells.front()); }
 
 }  // namespace outrider::speculative

@@ -42,6 +42,7 @@ class CostModel {
     std::array<Cell, kNumCells> cells;
 
     [[nodiscard]] bool is_stale(const Cell& cell) const;
+    [[nodiscard]] bool is_known(const Cell& cell) const;
   };
 
  public:

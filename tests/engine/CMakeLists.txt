@@ -1,4 +1,6 @@
-outrider_library(outrider_engine_fakes SOURCES fake_gpu.cpp scheduler_rig.cpp toy_model.cpp PUBLIC outrider_engine)
+outrider_library(outrider_engine_fakes
+  SOURCES fake_drafter.cpp fake_gpu.cpp scheduler_rig.cpp toy_model.cpp
+  PUBLIC outrider_engine)
 target_compile_options(outrider_engine_fakes PRIVATE -O1)
 
 outrider_test(engine_test

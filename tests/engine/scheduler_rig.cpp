@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "kernels/reference/reference_backend.h"
 #include "tests/engine/toy_model.h"
@@ -18,11 +19,26 @@ void expect(bool holds, const char* rule) {
   if (!holds) throw std::logic_error(rule);
 }
 
-uint64_t extend_hash(uint64_t hash, TokenId token) { return kernels::mix_bits(hash + token + 1); }
+// What a slot holds. Like a recurrent state, the hash cannot be cut back.
+struct SlotState {
+  uint64_t hash = 0;
+  int num_logged = 0;
+  std::array<TokenId, kernels::kMaxDrafts> logged{};
+};
 
-void write_logits(uint64_t hash, float* logits) {
-  for (TokenId token = 0; token < kToyVocabSize; ++token)
-    logits[token] = 3 * kernels::sampling_uniform(hash, 0, token) - 1;
+SlotState& slot_state(const Caches& caches, int slot) {
+  return *kernels::pool_item<SlotState>(caches.slots.view(0), slot);
+}
+
+int max_outputs(const RigSettings& settings) { return std::max(settings.budget.max_outputs, settings.max_sequences); }
+
+FakeGpu& prepared(FakeGpu& backend, const RigSettings& settings) {
+  backend.prepare({.max_rows = settings.budget.max_rows,
+                   .max_runs = settings.max_sequences,
+                   .max_outputs = max_outputs(settings),
+                   .vocab_size = kToyVocabSize},
+                  nullptr);
+  return backend;
 }
 
 kernels::SampleRequest sample_request(const Request& request, const std::vector<TokenId>& tokens) {
@@ -45,7 +61,8 @@ bool Client::read() {
   const Output output = generation->take();
   if (output.tokens.empty() && !output.finish) return false;
   expect(!finish, "nothing comes after the finish");
-  expect(output.tokens.size() <= kMaxUntakenTokens + kernels::kMaxQueuedSteps, "the output queue is bounded");
+  expect(output.tokens.size() <= kMaxUntakenTokens + size_t{kernels::kMaxQueuedSteps} * kernels::kInvariantRows,
+         "the output queue is bounded");
   expect(--num_wakes == 0, "the reader is woken once for each output");
   for (const TokenEvent& event : output.tokens) {
     tokens.push_back(event.token);
@@ -61,16 +78,13 @@ SchedulerRig::SchedulerRig(const RigSettings& rig_settings)
       tokenizer(toy_tokenizer_metadata()),
       backend(settings.is_asynchronous),
       caches({pages_for(settings.context_tokens), 1, kPageTokens * sizeof(TokenId)}, {settings.max_sequences, 1, 256},
-             backend, ledger),
+             prepared(backend, settings), ledger),
       stepper(backend, [this] { return forward(); }),
-      loop(stepper, caches, settings.budget, {tokenizer, {}, settings.context_tokens}),
-      logits_(static_cast<size_t>(settings.max_sequences) * kToyVocabSize) {
-  backend.prepare({.max_rows = settings.budget.max_rows,
-                   .max_runs = settings.max_sequences,
-                   .max_outputs = settings.max_sequences,
-                   .vocab_size = kToyVocabSize},
-                  nullptr);
-}
+      drafter(settings.drafts.max_drafts > 0 ? std::make_unique<FakeDrafter>(settings.drafts, backend, caches)
+                                             : nullptr),
+      loop(stepper, caches, settings.budget, {tokenizer, {}, settings.context_tokens}, drafter.get(),
+           {settings.drafts.flags, std::make_unique<FakePolicy>(settings.drafts)}),
+      logits_(static_cast<size_t>(max_outputs(settings)) * kToyVocabSize) {}
 
 float* SchedulerRig::forward() {
   backend.queue([this](const kernels::StepLayout& layout) { compute(layout); });
@@ -87,24 +101,34 @@ void SchedulerRig::compute(const kernels::StepLayout& layout) {
     expect(run.num_rows > 0 && slots.insert(run.slot).second, "each run has rows and a slot of its own");
     const int end = run.first_position + run.num_rows;
     expect(end <= settings.context_tokens, "a run stays within the context");
-    const auto cached = [&](int position) -> TokenId& {
-      const int page = layout.pages.at(run.first_page + position / kPageTokens);
-      expect(page < caches.pages.capacity(), "pages are in the pool");
-      return kernels::pool_item<TokenId>(caches.pages.view(0), page)[position % kPageTokens];
-    };
-    uint64_t& state = *kernels::pool_item<uint64_t>(caches.slots.view(0), run.slot);
-    if (run.first_position == 0) state = 0;
-    for (int position = run.first_position; position < end; ++position) {
-      cached(position) = layout.tokens.at(row++);
-      state = extend_hash(state, cached(position));
+    expect(run.num_drafts < run.num_rows && run.num_drafts <= settings.drafts.max_drafts, "drafts follow an anchor");
+    uint64_t hash = resume(layout, run);
+    SlotState& state = slot_state(caches, run.slot);
+    for (int position = run.first_position; position < end; ++position, ++row) {
+      const TokenId token = cached_token(caches, layout, run, position) = layout.tokens.at(row);
+      hash = extend_hash(hash, token);
+      if (position < end - run.num_drafts) {
+        state.hash = hash;
+      } else {
+        state.logged.at(state.num_logged++) = token;
+      }
+      if (std::ranges::count(layout.output_rows, row) > 0)
+        write_logits(hash, &logits_.at(num_outputs++ * kToyVocabSize));
     }
-    uint64_t hash = 0;
-    for (int position = 0; position < end; ++position) hash = extend_hash(hash, cached(position));
-    expect(hash == state, "the pages and the slot hold the same tokens");
-    if (std::ranges::count(layout.output_rows, row - 1) > 0)
-      write_logits(hash, &logits_[num_outputs++ * kToyVocabSize]);
   }
   expect(row == layout.num_rows() && num_outputs == layout.output_rows.size(), "rows and outputs belong to runs");
+}
+
+// Folds the accepted drafts into the slot's hash, and returns it.
+uint64_t SchedulerRig::resume(const kernels::StepLayout& layout, const kernels::Run& run) const {
+  SlotState& state = slot_state(caches, run.slot);
+  if (run.first_position == 0) state = {};
+  expect(run.num_accepted_drafts <= std::exchange(state.num_logged, 0), "only logged drafts are accepted");
+  for (int i = 0; i < run.num_accepted_drafts; ++i) state.hash = extend_hash(state.hash, state.logged.at(i));
+  uint64_t hash = 0;
+  for (int at = 0; at < run.first_position; ++at) hash = extend_hash(hash, cached_token(caches, layout, run, at));
+  expect(hash == state.hash, "the pages and the slot hold the same tokens");
+  return hash;
 }
 
 Client& SchedulerRig::submit(Request request) {

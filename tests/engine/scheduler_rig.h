@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/scheduler/step_loop.h"
-#include "tests/engine/fake_gpu.h"
+#include "tests/engine/fake_drafter.h"
 
 namespace outrider::testing {
 
@@ -16,6 +16,7 @@ struct RigSettings {
   int context_tokens = 1024;
   int max_sequences = 4;
   engine::StepBudget budget{64, 1};
+  FakeDraftSettings drafts;
 };
 
 // A request and what has been read of it.
@@ -49,6 +50,7 @@ class SchedulerRig {
   engine::Ledger ledger;
   engine::Caches caches;
   engine::Stepper stepper;
+  std::unique_ptr<FakeDrafter> drafter;  // or null
   engine::StepLoop loop;
   std::vector<kernels::StepLayout> steps;  // those that have run
   std::vector<std::unique_ptr<Client>> clients;
@@ -56,6 +58,7 @@ class SchedulerRig {
  private:
   float* forward();
   void compute(const kernels::StepLayout& layout);
+  [[nodiscard]] uint64_t resume(const kernels::StepLayout& layout, const kernels::Run& run) const;
 
   std::vector<float> logits_;
 };

@@ -48,6 +48,20 @@ RigSettings random_settings(Dice& dice, bool is_asynchronous) {
           {dice.between(max_sequences, 100), dice.one_in(2) ? 1 : 16}};
 }
 
+void add_random_drafting(Dice& dice, RigSettings& settings, bool is_on_device) {
+  settings.budget.max_outputs = dice.between(settings.max_sequences, settings.budget.max_rows);
+  FakeDraftSettings& drafts = settings.drafts;
+  drafts = {dice.between(1, kernels::kMaxDrafts), is_on_device, dice.between(2, 20), /*is_erratic=*/!dice.one_in(4)};
+  if (dice.one_in(4)) drafts.flags.n_min = dice.between(1, 3);
+  if (dice.one_in(4)) drafts.flags.p_min = 0.1F;
+  if (dice.one_in(4)) drafts.flags.sampling = config::DraftSampling::kGreedy;
+}
+
+// Its drafter is always right, unless penalties or biases change the choice.
+RigSettings drafting_settings(bool is_asynchronous, int max_drafts) {
+  return {.is_asynchronous = is_asynchronous, .budget = {64, 1, 64}, .drafts = {max_drafts}};
+}
+
 void check_nothing_is_held(SchedulerRig& rig) {
   const EngineStats stats = rig.loop.stats();
   CHECK(stats.num_running + stats.num_queued + stats.num_context_tokens_used == 0);
@@ -86,11 +100,16 @@ Request forced_request(TokenId token, int max_new_tokens) {
 
 TEST_CASE("every request gets the tokens that it would get alone, whatever happens around it") {
   const bool is_asynchronous = GENERATE(false, true);
+  const std::string drafter = GENERATE("none", "device", "host");
   int num_restarts = 0;
-  for (int seed = 0; seed < 120; ++seed) {
-    CAPTURE(is_asynchronous, seed);
+  uint64_t num_accepted = 0;
+  uint64_t num_rejected = 0;
+  for (int seed = 0; seed < (drafter == "none" ? 120 : 60); ++seed) {
+    CAPTURE(is_asynchronous, drafter, seed);
     Dice dice(seed);
-    SchedulerRig rig(random_settings(dice, is_asynchronous));
+    RigSettings settings = random_settings(dice, is_asynchronous);
+    if (drafter != "none") add_random_drafting(dice, settings, drafter == "device");
+    SchedulerRig rig(settings);
     const int read_one_in = dice.one_in(2) ? 2 : 400;  // slow readers pause their sequences
     for (int turn = 0; turn < 900; ++turn) {
       if (rig.clients.size() < 14 && dice.one_in(turn < 10 ? 2 : 50)) {
@@ -114,10 +133,82 @@ TEST_CASE("every request gets the tokens that it would get alone, whatever happe
       }
     }
     check_nothing_is_held(rig);
-    CHECK(rig.backend.most_queued_steps == (is_asynchronous ? 2 : 1));
+    if (drafter == "none") CHECK(rig.backend.most_queued_steps == (is_asynchronous ? 2 : 1));
+    const DraftStats drafts = rig.loop.stats().drafts;
+    num_accepted += drafts.by_accepted.num_tokens();
+    num_rejected += drafts.by_length.num_tokens() - drafts.by_accepted.num_tokens();
+    CHECK(drafts.by_length.num_reaching(1) == drafts.by_length.num_reaching(std::max(settings.drafts.flags.n_min, 1)));
     num_restarts += std::max(0, count_starts(rig) - static_cast<int>(rig.clients.size()));
   }
   CHECK(num_restarts > 100);
+  if (drafter != "none") CHECK(std::min(num_accepted, num_rejected) > 5000);
+}
+
+TEST_CASE("sampled drafts share the target's noise, so a drafter with its logits is never wrong") {
+  SchedulerRig rig(drafting_settings(GENERATE(false, true), 7));
+  Request request = plain_request(60, 1 + 5 * 8 + 3);
+  request.ignore_end_tokens = false;
+  request.sampling.top_k = 3;
+  while (std::ssize(rig.expected_tokens(request)) < request.max_new_tokens) ++*request.sampling.seed;
+  const Client& client = rig.submit(request);
+  rig.run_until_idle();
+  check_finished_as_if_alone(rig, client);
+  CHECK(step_rows(rig) == std::vector{60, 8, 8, 8, 8, 8, 3});
+  CHECK(client.finish->num_drafts == 5 * 7 + 2);
+  CHECK(client.finish->num_accepted_drafts == 5 * 7 + 2);
+}
+
+TEST_CASE("a stop string inside an accepted draft ends the reply there") {
+  SchedulerRig rig(drafting_settings(GENERATE(false, true), 15));
+  Request request = plain_request(9, 12);
+  request.sampling.temperature = 0;
+  const std::vector<TokenId> whole = rig.expected_tokens(request);
+  request.stop_strings = {rig.tokenizer.decode(std::span(whole).subspan(3, 2))};
+  const Client& client = rig.submit(request);
+  rig.run_until_idle();
+  CHECK(client.tokens == std::vector(whole.begin(), whole.begin() + 5));
+  CHECK(client.finish.value().reason == FinishReason::kStopString);
+  CHECK(rig.backend.num_steps == 2);
+  CHECK(client.finish->num_accepted_drafts == 4);
+  check_nothing_is_held(rig);
+}
+
+TEST_CASE("a draft is shortened rather than take another sequence's page") {
+  RigSettings settings = drafting_settings(GENERATE(false, true), 15);
+  settings.context_tokens = 2 * kernels::kPageTokens;
+  settings.budget = {128, 1, 64};
+  SchedulerRig rig(settings);
+  rig.submit(plain_request(3, 40));
+  rig.submit(plain_request(60, 40));
+  rig.run_until_idle();
+  REQUIRE(rig.steps[1].runs.size() == 2);
+  CHECK(rig.steps[1].runs[0].num_drafts == 15);
+  CHECK(rig.steps[1].runs[1].num_drafts == 3);
+  CHECK(count_starts(rig) == 2);
+  for (const auto& client : rig.clients) check_finished_as_if_alone(rig, *client);
+}
+
+TEST_CASE("rounds share their steps with prompts, which keep most of the rows") {
+  SchedulerRig rig(drafting_settings(GENERATE(false, true), 15));
+  rig.submit(plain_request(3, 400));
+  rig.submit(plain_request(4, 400));
+  rig.loop.advance();
+  rig.submit(plain_request(100, 1));
+  rig.run_until_idle();
+  CHECK(rig.steps[1].output_rows.size() == 16);
+  CHECK(rig.steps[1].runs.back().num_rows == 16);
+  for (const auto& client : rig.clients) check_finished_as_if_alone(rig, *client);
+}
+
+TEST_CASE("steps overlap while the policy drafts nothing") {
+  RigSettings settings = drafting_settings(true, 3);
+  settings.drafts.flags.n_min = 4;
+  SchedulerRig rig(settings);
+  rig.submit(plain_request(3, 20));
+  rig.loop.advance();
+  for (int num_collected = 1; num_collected < 19; ++num_collected, rig.loop.advance()) {
+    CHECK(rig.backend.num_steps == num_collected + 1);
+  }
 }
 
 TEST_CASE("requests without a limit run together, and each fills the whole context") {
