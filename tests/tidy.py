@@ -42,13 +42,43 @@ def stamp_of(source: Path, command: str, version: bytes) -> Path:
     return STAMPS / digest.hexdigest()
 
 
-def passes(build: Path, source: Path, stamp: Path) -> bool:
-    result = subprocess.run([*TIDY, "-p", str(build), str(source)], capture_output=True, text=True)
-    if result.returncode != 0:
+@functools.cache
+def names_defined_in(source: Path) -> frozenset[str]:
+    """A guess from the lines that are not indented. A wrong one only costs time."""
+    pattern = r"^(?!namespace|using|template|TEST_CASE)\w[^=({\n]*?([\w:]+) ?(?:[=({;]|final|: )"
+    return frozenset(re.findall(pattern, source.read_text(), re.MULTILINE))
+
+
+def batches_of(commands: dict[Path, str]) -> list[list[Path]]:
+    """Sources that can be read as one, since they have the same flags and no name in common.
+
+    Most of clang-tidy's time goes to the system's headers, which a batch reads once.
+    """
+    by_flags: dict[str, list[list[Path]]] = {}
+    for source, command in commands.items():
+        batches = by_flags.setdefault(command.partition(" -o ")[0], [])
+        for batch in batches:
+            if all(names_defined_in(source).isdisjoint(names_defined_in(other)) for other in batch):
+                batch.append(source)
+                break
+        else:
+            batches.append([source])
+    return sorted((batch for batches in by_flags.values() for batch in batches), key=len, reverse=True)
+
+
+def passing(build: Path, batch: list[Path]) -> list[Path]:
+    """Only a source that fails alone has failed."""
+    others = [f"--extra-arg=-include{source}" for source in batch[:-1]]
+    result = subprocess.run([*TIDY, *others, "-p", str(build), str(batch[-1])], capture_output=True, text=True)
+    if result.returncode == 0:
+        return batch
+    if len(batch) == 1:
         print(result.stdout + result.stderr, flush=True)
-        return False
-    stamp.touch()
-    return True
+        return []
+    blamed = [source for source in batch if re.search(rf"{re.escape(str(source))}:\d+:\d+: error", result.stdout)]
+    rest = [source for source in batch if source not in blamed]
+    parts = [[source] for source in blamed] + [rest] if blamed else [batch[::2], batch[1::2]]
+    return [source for part in parts if part for source in passing(build, part)]
 
 
 def main() -> int:
@@ -57,20 +87,26 @@ def main() -> int:
     parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="check only the sources under these")
     args = parser.parse_args()
     version = subprocess.run([TIDY[0], "--version"], capture_output=True, check=True).stdout
-    stamps = {
-        source: stamp_of(source, entry["command"], version)
+    commands = {
+        source: entry["command"]
         for entry in json.loads((args.build / "compile_commands.json").read_text())
         if (source := Path(entry["file"]).resolve()).suffix == ".cpp"
         and any(source.is_relative_to(path.resolve()) for path in args.paths)
     }
-    if not stamps:
+    if not commands:
         sys.exit("the build lists no such source")
-    changed = [source for source, stamp in stamps.items() if not stamp.exists()]
-    print(f"{len(changed)} of {len(stamps)} sources have changed", flush=True)
+    stamps = {source: stamp_of(source, command, version) for source, command in commands.items()}
+    changed = {source: command for source, command in commands.items() if not stamps[source].exists()}
+    print(f"{len(changed)} of {len(commands)} sources have changed", flush=True)
     STAMPS.mkdir(parents=True, exist_ok=True)
+
+    def check(batch: list[Path]) -> None:
+        for source in passing(args.build, batch):
+            stamps[source].touch()
+
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda source: passes(args.build, source, stamps[source]), changed))
-    return 0 if all(results) else 1
+        list(pool.map(check, batches_of(changed)))
+    return 0 if all(stamp.exists() for stamp in stamps.values()) else 1
 
 
 if __name__ == "__main__":
