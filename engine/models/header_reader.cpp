@@ -95,9 +95,12 @@ MatrixId HeaderReader::gated_matrix(const std::string& gate, const std::string& 
 
 MatrixId HeaderReader::fused_gated_matrix(const std::string& name, int num_inputs, int num_outputs, int num_experts) {
   const TensorInfo& tensor = take_tensor(name + ".weight", {num_inputs, int64_t{2} * num_outputs, num_experts});
-  const kernels::MatrixPart half{tensor.type, num_outputs};
-  return add_matrix(
-      {{{half, half}, num_inputs, num_experts, /*gated=*/true}, {{tensor.name, 0}, {tensor.name, num_outputs}}});
+  MatrixSource source{.spec = {.num_inputs = num_inputs, .num_experts = num_experts, .gated = true}};
+  for (const int first_row : {0, num_outputs}) {
+    source.spec.parts.push_back({tensor.type, num_outputs});
+    source.parts.push_back({tensor.name, first_row});
+  }
+  return add_matrix(std::move(source));
 }
 
 std::optional<VectorId> HeaderReader::bias(const std::vector<NamedRows>& parts) {
