@@ -40,12 +40,20 @@ def make_model(shape: str, folder: Path) -> Path:
 class LiveServer:
     """`with LiveServer("-m", path, "-c", 4096) as server:` serves on a free port until the block ends.
 
-    A server that has crashed by then, or that does not stop cleanly, fails the test with its log.
+    A server that has crashed by then, or whose status is not `exit_status`, fails the test with its log.
     """
 
-    def __init__(self, *flags: object, env: dict[str, str] | None = None, wait_for_model: bool = True) -> None:
+    def __init__(
+        self,
+        *flags: object,
+        env: dict[str, str] | None = None,
+        wait_for_model: bool = True,
+        binary: Path = BINARY,
+        exit_status: int = 0,
+    ) -> None:
+        self._exit_status = exit_status
         self._log = tempfile.NamedTemporaryFile(prefix="outrider-", suffix=".log")
-        command = [str(part) for part in (BINARY, "serve", "--port", 0, "-ngl", NGL, *flags)]
+        command = [str(part) for part in (binary, "serve", "--port", 0, "-ngl", NGL, *flags)]
         self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log, env=os.environ | (env or {}))
         try:
             self.url = self._wait_for_log(r"listening on (http://\S+)")[1]
@@ -64,7 +72,7 @@ class LiveServer:
     def __exit__(self, *_: object) -> None:
         status, log = self.stop(), self.log()
         self._log.close()
-        if status != 0:
+        if status != self._exit_status:
             raise RuntimeError(f"the server ended with status {status}:\n{log[-6000:]}")
 
     def _wait_for_log(self, pattern: str) -> re.Match[str]:

@@ -110,7 +110,7 @@ std::string gguf_part_suffix(int64_t index, int64_t num_parts) {
     const std::string digits = std::to_string(number);
     return std::string(kPartDigits - digits.size(), '0') + digits;
   };
-  return "-" + padded(index + 1) + "-of-" + padded(num_parts) + ".gguf";
+  return std::string("-").append(padded(index + 1)).append("-of-").append(padded(num_parts)).append(".gguf");
 }
 
 std::unique_ptr<ModelFile> open_gguf_model(const std::filesystem::path& path) {

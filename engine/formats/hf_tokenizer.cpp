@@ -184,6 +184,7 @@ class Converter {
   void read_end_tokens(const Json& config) {
     for (const Json* section : {&config, &member(config, "text_config")}) {
       for (const Json& entry : member(*section, "eos_token_id")) {  // a number iterates as a list of one
+        if (!entry.is_number()) throw ModelError("eos_token_id must be a number or a list of numbers");
         const auto id = entry.get<int64_t>();
         if (id < 0 || id >= std::ssize(spellings_)) continue;  // configurations keep their class's stale default
         end_tokens_.insert(id);
@@ -371,8 +372,14 @@ void add_hf_tokenizer(const fs::path& folder, int vocab_size, Metadata& metadata
   for (const char* name : {"generation_config.json", "config.json"}) {
     read_json(name, [&](const Json& json) { converter.read_end_tokens(json); });
   }
-  read_if_present(folder / "chat_template.jinja",
-                  [&](const std::string& source) { metadata.set(keys::kChatTemplate, source); });
+  if (metadata.find(keys::kChatTemplate) == nullptr) {  // a multimodal model may keep it with its processor
+    read_json("chat_template.json",
+              [&](const Json& json) { converter.read_chat_template(member(json, "chat_template")); });
+  }
+  for (const auto& file : {std::pair{"chat_template.jinja", keys::kChatTemplate},
+                           {"additional_chat_templates/tool_use.jinja", keys::kToolChatTemplate}}) {
+    read_if_present(folder / file.first, [&](const std::string& source) { metadata.set(file.second, source); });
+  }
   converter.finish();
 }
 

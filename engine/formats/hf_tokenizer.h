@@ -8,8 +8,8 @@
 namespace outrider::engine {
 
 // Sets the tokenizer.* keys from tokenizer.json (or else tokenizer.model), tokenizer_config.json, config.json,
-// generation_config.json and chat_template.jinja, padding the vocabulary to `vocab_size`. What GGUF's keys cannot say
-// goes under tokenizer.outrider.*; tokenizer_keys.h lists them. Throws ModelError.
+// generation_config.json and the chat templates' files, padding the vocabulary to `vocab_size`. What GGUF's keys cannot
+// say goes under tokenizer.outrider.*; tokenizer_keys.h lists them. Throws ModelError.
 void add_hf_tokenizer(const std::filesystem::path& folder, int vocab_size, Metadata& metadata);
 
 }  // namespace outrider::engine

@@ -30,6 +30,7 @@ inline constexpr const char* kAddEos = "tokenizer.ggml.add_eos_token";
 inline constexpr const char* kAddSpacePrefix = "tokenizer.ggml.add_space_prefix";
 inline constexpr const char* kNfc = "tokenizer.ggml.normalizer.nfc";
 inline constexpr const char* kChatTemplate = "tokenizer.chat_template";
+inline constexpr const char* kToolChatTemplate = "tokenizer.chat_template.tool_use";
 
 // What a Hugging Face folder says and GGUF's keys cannot.
 

@@ -9,9 +9,18 @@
 namespace outrider::server::api {
 namespace {
 
+// A whole reply is built in memory, where each log-probability and each echoed bias takes some hundred bytes.
+constexpr size_t kMaxWholeReplyLogprobs = 1'000'000;
+constexpr size_t kMaxBiasesOfAllChoices = 250'000;
+
 void check_size(const CompletionRequest& request, int context_tokens) {
-  if (request.prompts.size() * request.choices_per_prompt > kMaxChoices) {
+  const size_t num_choices = request.prompts.size() * request.choices_per_prompt;
+  if (num_choices > kMaxChoices) {
     throw ApiError::bad_field("n", "times the number of prompts must be at most " + std::to_string(kMaxChoices));
+  }
+  if (num_choices > 1 && num_choices * request.options.sampling.logit_bias.size() > kMaxBiasesOfAllChoices) {
+    throw ApiError::bad_field("logit_bias",
+                              "entries times choices must be at most " + std::to_string(kMaxBiasesOfAllChoices));
   }
   for (const auto& prompt : request.prompts) {
     if (prompt.empty()) throw ApiError(400, "The prompt is empty");
@@ -62,7 +71,17 @@ class Run {
     ++choice.num_tokens;
     if (events != nullptr) format_->add_text(completion_, choice, token.text, {&token, 1}, *events);
     choice.text += token.text;
-    if (events == nullptr) choice.tokens.push_back(std::move(token));
+    if (events == nullptr) keep_token(choice, std::move(token));
+  }
+
+  // Counted as they come, since most requests allow far more tokens than their replies have.
+  void keep_token(Choice& choice, engine::TokenEvent token) {
+    if (completion_.request.options.num_top_logprobs >= 0) num_kept_logprobs_ += 1 + token.top_logprobs.size();
+    if (num_kept_logprobs_ > kMaxWholeReplyLogprobs) {
+      throw ApiError::bad_field("stream", "must be true for a reply with more than " +
+                                              std::to_string(kMaxWholeReplyLogprobs) + " log-probabilities");
+    }
+    choice.tokens.push_back(std::move(token));
   }
 
   void finish(Choice& choice, engine::Finish end, std::string* events) {
@@ -81,6 +100,7 @@ class Run {
   std::unique_ptr<ReplyFormat> format_;
   std::vector<std::unique_ptr<engine::Generation>> generations_;  // one for each choice
   size_t num_finished_ = 0;
+  size_t num_kept_logprobs_ = 0;
 };
 
 class WholeReply final : public http::DeferredResponse {

@@ -125,17 +125,16 @@ void cut_at_continuation_mark(ChatPrompt& prompt) {
 }  // namespace
 
 std::vector<TokenId> read_conversation(const Service& service, const Field& body) {
-  if (!service.chat_template) {
-    throw ApiError(501, "The model's chat template cannot be read: " + service.chat_template_error);
-  }
+  const Json tools = read_tools(body);
+  const ParsedTemplate& chat_template = tools.is_null() ? service.chat_template : service.tool_chat_template;
+  if (!chat_template.parsed) throw ApiError(501, "The model's chat template cannot be read: " + chat_template.error);
   Json messages = read_messages(body["messages"]);
   const bool continues = continues_last_message(body, messages.back());
   if (continues) messages.back()["content"].get_ref<std::string&>() += kContinuationMark;
   const bool opens_turn = body["add_generation_prompt"].boolean_or(!continues);
   ChatPrompt prompt;
   try {
-    prompt =
-        service.chat_template->render_prompt(messages, read_tools(body), opens_turn, read_template_variables(body));
+    prompt = chat_template.parsed->render_prompt(messages, tools, opens_turn, read_template_variables(body));
   } catch (const TemplateError& error) {
     throw ApiError(400, std::string("The model's chat template refused the conversation: ") + error.what());
   }

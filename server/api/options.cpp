@@ -57,7 +57,7 @@ void refuse_missing_features(const Field& body) {
     if (const Field field = body[name]; field.boolean_or(false)) field.refuse_unsupported();
   }
   if (const Field schema = body["json_schema"]) schema.refuse_unsupported();
-  if (const Field format = body["response_format"]; format && format["type"].string() != "text") {
+  if (const Field format = body["response_format"]; format["type"] && format["type"].string() != "text") {
     format.refuse_unsupported();
   }
 }

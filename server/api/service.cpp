@@ -18,11 +18,15 @@ Service::Service(engine::Engine& loaded_engine, const config::EngineSettings& en
   for (TokenId token = 0; token < tokenizer.vocab_size(); ++token) {
     longest_token_bytes = std::max(longest_token_bytes, tokenizer.piece(token).size());
   }
-  try {
-    chat_template.emplace(model.chat_template, spell(tokenizer.bos()), spell(tokenizer.eos()));
-  } catch (const TemplateError& error) {
-    chat_template_error = error.what();
-  }
+  const auto parse = [this](const std::string& source) -> ParsedTemplate {
+    try {
+      return {.parsed = ChatTemplate(source, spell(tokenizer.bos()), spell(tokenizer.eos()))};
+    } catch (const TemplateError& error) {
+      return {.error = error.what()};
+    }
+  };
+  chat_template = parse(model.chat_template);
+  tool_chat_template = model.tool_chat_template.empty() ? chat_template : parse(model.tool_chat_template);
 }
 
 // A model's matrices may have more rows than its tokenizer has tokens.

@@ -15,6 +15,12 @@ namespace outrider::server::api {
 
 inline constexpr const char* kBuildName = "outrider-" OUTRIDER_VERSION;
 
+// A model whose template we cannot read still serves whatever does not need it.
+struct ParsedTemplate {
+  std::optional<ChatTemplate> parsed;
+  std::string error;  // why there is none
+};
+
 // Immutable once made.
 struct Service {
   Service(engine::Engine& loaded_engine, const config::EngineSettings& engine_settings,
@@ -31,8 +37,8 @@ struct Service {
   std::string model_id;  // the first alias, else the -hf name, else the path
   int64_t start_unix_seconds;
   size_t longest_token_bytes = 1;
-  std::optional<ChatTemplate> chat_template;  // a model whose template we cannot read still serves completions
-  std::string chat_template_error;
+  ParsedTemplate chat_template;
+  ParsedTemplate tool_chat_template;  // the same, unless the model has one named tool_use
 };
 
 }  // namespace outrider::server::api

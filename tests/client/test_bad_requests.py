@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from tiny_model import CONTEXT_TOKENS, VOCAB_SIZE
+from tiny_model import CONTEXT_TOKENS, START_OF_TURN, VOCAB_SIZE
 
 CHAT = "/v1/chat/completions"
 USER = {"role": "user", "content": "a"}
@@ -99,12 +99,26 @@ def test_missing_features_are_refused_by_name(server, path):
         assert error["param"] == field and "not support" in error["message"]
 
 
+@pytest.mark.parametrize("response_format", [{}, {"type": "text"}])
+def test_a_response_format_that_asks_for_nothing(server, response_format):
+    assert server.post(CHAT, GOOD | {"response_format": response_format})["usage"]["completion_tokens"] == 1
+
+
 @pytest.mark.parametrize("path", ["/completion", "/v1/completions"])
 def test_bad_prompts(server, path):
     for prompt in [None, "", [], [[]], 5, {}, [-1], [VOCAB_SIZE], [2**32], [1.5], [1, None], [1, [2]], [[[1]]], [True]]:
         assert "prompt" in refusal(server, path, GOOD | {"prompt": prompt})["message"]
     assert refusal(server, path, GOOD | {"prompt": ["a"] * 257})["param"] == "prompt"
     assert refusal(server, path, GOOD | {"prompt": ["a"] * 3, "n": 100})["param"] == "n"
+
+
+def test_small_requests_for_huge_replies(server):
+    biases = [[token, 1] for token in range(VOCAB_SIZE)]
+    assert (
+        refusal(server, "/completion", {"prompt": ["a", "b"], "n": 128, "logit_bias": biases})["param"] == "logit_bias"
+    )
+    tokens = [START_OF_TURN] * (2**25 // len("<|im_start|>") + 1)
+    assert "32 MiB" in refusal(server, "/detokenize", {"tokens": tokens})["message"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import socket
 import struct
@@ -117,3 +118,14 @@ def test_a_signal_stops_a_busy_server(model, how):
         wait_until(lambda: server.metrics()["llamacpp:requests_processing"] == 2, "both requests")
         assert server.stop(how) == 0
         assert waiting.getresponse().status == 503
+
+
+def test_a_device_failure_ends_the_server_with_status_1(model, tmp_path):
+    binary = shutil.copy(BINARY, tmp_path)  # it loads the module that lies beside it
+    shutil.copy(BINARY.parent / "tests" / "libfailing_gpu.so", tmp_path / "liboutrider-cuda.so")
+    with LiveServer("-m", model, "-c", 256, "-ngl", "all", binary=binary, exit_status=1) as server:
+        assert len(complete(server, n_predict=1)["tokens"]) == 1
+        status, reply = server.request("/completion", body(prompt=[777]))
+        assert (status, b"fallen off the bus" in reply) in [(500, True), (503, False)]  # the shutdown may come first
+        assert server.process.wait(PATIENCE_S) == 1
+        assert re.search("the device failed.*fallen off the bus", server.log())

@@ -5,15 +5,9 @@ OUTRIDER_REAL_MODEL names a folder that holds the model, for a machine without a
 
 import os
 
-import pytest
-
-pytest.importorskip("torch")
-pytest.importorskip("transformers")
-
 import huggingface_hub
-import torch
-import transformers
-from agreement import check_agreement, complete_all, position_errors
+import openai
+import pytest
 from live_server import LiveServer
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,6 +35,7 @@ def server():
 @pytest.fixture(scope="module")
 def reference(server):
     """Read without the network, so from the very files that the server put in the cache."""
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     options = {"pretrained_model_name_or_path": FOLDER or REPO, "local_files_only": True}
     model = transformers.AutoModelForCausalLM.from_pretrained(**options, dtype=torch.float32)
     return model.eval(), transformers.AutoTokenizer.from_pretrained(**options)
@@ -48,7 +43,7 @@ def reference(server):
 
 @pytest.fixture(scope="module")
 def client(server):
-    return pytest.importorskip("openai").OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
 
 
 def ask(question):
@@ -60,6 +55,8 @@ def chat_tokens(tokenizer, messages):
 
 
 def test_log_probabilities_agree_with_transformers(server, reference, capsys):
+    from agreement import check_agreement, complete_all, position_errors  # it needs PyTorch
+
     model, tokenizer = reference
     prompts = [
         chat_tokens(tokenizer, ask(f"{STORY}\n\nSummarise this.")),
@@ -74,7 +71,8 @@ def test_greedy_reply_is_the_one_that_transformers_gives(server, reference):
     model, tokenizer = reference
     messages = ask("What is the capital of France?")
     prompt = chat_tokens(tokenizer, messages)
-    expected = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=12)[0, len(prompt) :]
+    inputs = tokenizer.pad({"input_ids": [prompt]}, return_tensors="pt")
+    expected = model.generate(**inputs, do_sample=False, max_new_tokens=12)[0, len(prompt) :]
     reply = server.post("/v1/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": 12})
     assert reply["usage"]["prompt_tokens"] == len(prompt)
     assert reply["choices"][0]["message"]["content"] == tokenizer.decode(expected, skip_special_tokens=True)

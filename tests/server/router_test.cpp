@@ -1,6 +1,7 @@
 // The routes over an engine whose device fails, and over chat templates that the tiny models do not have.
 #include "server/api/router.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/api/service.h"
@@ -26,24 +27,37 @@ engine::Metadata byte_vocabulary() {
   return metadata;
 }
 
+// Gives as many tokens as were allowed, or one, and then fails.
 class FailingGeneration final : public engine::Generation {
  public:
+  explicit FailingGeneration(const engine::Request& request)
+      : tokens_(std::max(1, request.max_new_tokens),
+                {.token = 'a',
+                 .text = "a",
+                 .top_logprobs = std::vector<kernels::TokenLogprob>(std::max(0, request.num_top_logprobs))}) {}
+
   engine::Output take() override {
-    return {{{.token = 'a', .text = "a"}}, {{.reason = engine::FinishReason::kError, .detail = "device lost"}}};
+    return {std::move(tokens_), {{.reason = engine::FinishReason::kError, .detail = "device lost"}}};
   }
+
+ private:
+  std::vector<engine::TokenEvent> tokens_;
 };
 
 class FailingEngine final : public engine::Engine {
  public:
-  explicit FailingEngine(std::string chat_template)
-      : model_{.chat_template = std::move(chat_template), .vocab_size = 256, .context_tokens = 1000} {}
+  FailingEngine(std::string chat_template, std::string tool_chat_template)
+      : model_{.chat_template = std::move(chat_template),
+               .tool_chat_template = std::move(tool_chat_template),
+               .vocab_size = 256,
+               .context_tokens = 1000} {}
 
   const engine::ModelInfo& model() const override { return model_; }
   const engine::Tokenizer& tokenizer() const override { return tokenizer_; }
   engine::EngineStats stats() const override { return {}; }
   std::unique_ptr<engine::Generation> submit(engine::Request request, std::function<void()> /*wake*/) override {
     last_prompt = tokenizer_.decode(request.prompt);
-    return std::make_unique<FailingGeneration>();
+    return std::make_unique<FailingGeneration>(request);
   }
 
   std::string last_prompt;
@@ -54,7 +68,10 @@ class FailingEngine final : public engine::Engine {
 };
 
 struct Served {
-  explicit Served(const std::string& chat_template = {}) : engine(chat_template) { router.start_serving(service); }
+  explicit Served(const std::string& chat_template = {}, const std::string& tool_chat_template = {})
+      : engine(chat_template, tool_chat_template) {
+    router.start_serving(service);
+  }
 
   [[nodiscard]] http::Reply post(const std::string& path, const std::string& body) const {
     return router.handle({.method = "POST", .path = path, .body = body}, [] {});
@@ -86,6 +103,18 @@ TEST_CASE("a device failure is a 500, or the last event of a stream") {
   CHECK(events.ends_with("data: " + response.body + "\n\n"));
 }
 
+TEST_CASE("a whole reply holds at most a million log-probabilities") {
+  const Served served;
+  const auto reply_of = [&](int num_tokens) {
+    auto reply = served.chat(R"(, "logprobs": true, "top_logprobs": 99, "max_tokens": )" + std::to_string(num_tokens));
+    return std::get<std::unique_ptr<http::DeferredResponse>>(reply)->poll().value();
+  };
+  CHECK_THAT(reply_of(10'000).body, ContainsSubstring("device lost"));  // so all its tokens were taken
+  const http::Response refusal = reply_of(10'001);
+  CHECK(refusal.status == 400);
+  CHECK_THAT(refusal.body, ContainsSubstring("'stream' must be true"));
+}
+
 TEST_CASE("a template that raises gives a 400, and one that cannot be read turns only chat off") {
   const auto raised = std::get<http::Response>(Served("{{ raise_exception('no system message') }}").chat(""));
   CHECK(raised.status == 400);
@@ -104,6 +133,19 @@ TEST_CASE("tools and variables reach the template") {
   CHECK(served.prompt_of(R"(, "reasoning_effort": "none")") == "- False ");
   CHECK(served.prompt_of(R"(, "reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": true})") ==
         "- True low");
+}
+
+TEST_CASE("a model's tool_use template serves the conversations that offer tools") {
+  const std::string tools = R"(, "tools": [{"type": "function", "function": {"name": "f"}}])";
+  Served served("plain", "with {{ tools[0].function.name }}");
+  CHECK(served.prompt_of(tools) == "with f");
+  CHECK(served.prompt_of("") == "plain");
+  CHECK(served.prompt_of(R"(, "tools": [])") == "plain");
+  CHECK(served.prompt_of(R"(, "tool_choice": "none")" + tools) == "plain");
+
+  Served broken("plain", "{% if %}");
+  CHECK(broken.prompt_of("") == "plain");
+  CHECK(std::get<http::Response>(broken.chat(tools)).status == 501);
 }
 
 TEST_CASE("replayed arguments reach the template as an object, if they are one") {

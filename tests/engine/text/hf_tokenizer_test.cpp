@@ -55,6 +55,8 @@ TEST_CASE_METHOD(Folder, "a folder's end tokens come from all of its configurati
 
 TEST_CASE_METHOD(Folder, "chat_template.jinja comes before the configuration's template") {
   CHECK_FALSE(read().text("tokenizer.chat_template"));
+  write("chat_template.json", R"({"chat_template": "of the processor"})");
+  CHECK(read().text("tokenizer.chat_template") == "of the processor");
   write("tokenizer_config.json",
         R"({"chat_template": [{"name": "default", "template": "A"}, {"name": "tool_use", "template": "B"}]})");
   CHECK(read().text("tokenizer.chat_template") == "A");
@@ -63,6 +65,18 @@ TEST_CASE_METHOD(Folder, "chat_template.jinja comes before the configuration's t
         "\xEF\xBB\xBF"
         "C");
   CHECK(read().text("tokenizer.chat_template") == "C");
+  std::filesystem::create_directory(path() / "additional_chat_templates");
+  write("additional_chat_templates/tool_use.jinja", "D");
+  CHECK(read().text("tokenizer.chat_template.tool_use") == "D");
+}
+
+TEST_CASE_METHOD(Folder, "JSON as Python writes it is read, and a mistake in it is located") {
+  write("tokenizer_config.json", R"({"limits": [NaN, -Infinity, Infinity], "chat_template": "\"NaN\" Infinity"})");
+  CHECK(read().text("tokenizer.chat_template") == R"("NaN" Infinity)");
+  write("generation_config.json", R"({"eos_token_id": NaN})");
+  CHECK_THROWS_WITH(read(), ContainsSubstring("eos_token_id must be a number"));
+  write("generation_config.json", "{\n  \"eos_token_id\": 1,\n}");
+  CHECK_THROWS_WITH(read(), ContainsSubstring("invalid JSON at line 3, column 1") && ContainsSubstring("'}'"));
 }
 
 TEST_CASE_METHOD(Folder, "a tokenizer that cannot be followed is refused, with its file and the cause") {

@@ -75,6 +75,10 @@ TEST_CASE("the GGUF file is chosen by its quant") {
     CHECK_THROWS_WITH(hub::select_gguf(paths, absent), ContainsSubstring("m-BF16.gguf, m-IQ4_XS.gguf"));
   }
   CHECK(hub::select_gguf({"a-F16.gguf", "a-Q8_0.gguf"}, "") == Names{"a-Q8_0.gguf"});
+  const Names drafts{"a-Q8_0.gguf", "dspark-a-Q8_0.gguf", "MTP/mtp-a-F16.gguf", "MTP/mtp-a-Q8_0.gguf"};
+  CHECK(hub::select_gguf(drafts, "", {"mtp-", "dspark-"}) == Names{"MTP/mtp-a-Q8_0.gguf"});
+  CHECK(hub::select_gguf(drafts, "", {"dflash-", "dspark-"}) == Names{"dspark-a-Q8_0.gguf"});
+  CHECK(hub::select_gguf({"a-DSpark-Q8_0.gguf"}, "", {"dspark-"}) == Names{"a-DSpark-Q8_0.gguf"});
   CHECK(hub::select_gguf({"imatrix.gguf", "model.gguf"}, "") == Names{"model.gguf"});
   CHECK(hub::select_gguf({"mmproj.gguf", "model.safetensors"}, "").empty());
 }
@@ -102,6 +106,7 @@ TEST_CASE_METHOD(HubFixture, "a download lands in huggingface_hub's layout, once
 TEST_CASE_METHOD(HubFixture, "of a safetensors repository, only what is needed is fetched") {
   hub.files = {{"config.json", kConfig},
                {"tokenizer.json", "{}"},
+               {"additional_chat_templates/tool_use.jinja", "tools"},
                {"model.safetensors.index.json", R"({"weight_map": {"x": "1.safetensors", "y": "2.safetensors"}})"},
                {"1.safetensors", "one"},
                {"2.safetensors", "two"},
@@ -110,6 +115,7 @@ TEST_CASE_METHOD(HubFixture, "of a safetensors repository, only what is needed i
     const fs::path path = fetch();
     CHECK(read_file(path / "2.safetensors") == "two");
     CHECK(read_file(path / "tokenizer.json") == "{}");
+    CHECK(read_file(path / "additional_chat_templates/tool_use.jinja") == "tools");
     CHECK(download_starts().size() == 2);
     settings.offline = true;
     CHECK(fetch() == path);
