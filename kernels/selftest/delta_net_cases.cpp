@@ -7,7 +7,7 @@ namespace outrider::kernels::selftest {
 namespace {
 
 // The chunked form passes rounded values through several products in a row.
-constexpr Tolerance kTolerance = Tolerance{.fp32 = 1e-4, .fp16 = 8e-3}.unquantized();
+constexpr Tolerance kDeltaNetTolerance = Tolerance{.fp32 = 1e-4, .fp16 = 8e-3}.unquantized();
 
 SequenceOp delta_net_op(Random& random, const DeltaNetShape& shape) {
   const std::vector<float> conv_weight = random.normals(shape.conv_channels() * shape.conv_taps, 0, 0.5F);
@@ -32,7 +32,7 @@ SequenceOp delta_net_op(Random& random, const DeltaNetShape& shape) {
       rig.backend().delta_net(op);
     };
   };
-  return {shape.input_width(), shape.output_width(), {.delta_net = shape}, kTolerance, set_up};
+  return {shape.input_width(), shape.output_width(), {.delta_net = shape}, kDeltaNetTolerance, set_up};
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace {
 
 using enum DType;
 
-constexpr int kNumSlots = 5;
+constexpr int kNumDraftSlots = 5;
 constexpr int kNumHiddenSamples = 9;  // few, since the reference takes long over a real vocabulary
 constexpr Tolerance kConfidenceTolerance = Tolerance{.fp32 = 1e-4, .fp16 = 2e-3}.unquantized();  // absolute
 
@@ -63,7 +63,7 @@ struct DraftData {
         confidence_weight(trial.random().normals(tested.has_confidence_head ? tested.width + tested.rank : 0, 0,
                                                  1 / std::sqrt(static_cast<float>(tested.width + tested.rank)))),
         confidence_bias(tested.has_confidence_head && tested.first_row == 0 ? 1 : 0, 0.4F),
-        oracle(trial.reference(), kNumSlots * kInvariantRows, tested.vocab_size),
+        oracle(trial.reference(), kNumDraftSlots * kInvariantRows, tested.vocab_size),
         head_logits(oracle.multiply(oracle.load(head), hidden)) {
     if (tested.rank == 0) return;
     markov.push_back(trial.matrix({{{tested.markov_type, tested.vocab_size}}, tested.rank},
@@ -95,9 +95,9 @@ class DraftCheck {
  public:
   DraftCheck(Rig& rig, Verdict& verdict, const DraftCase& tested, DraftData& data)
       : rig_(rig), verdict_(verdict), tested_(tested), data_(data) {
-    rig.prepare({.max_rows = kNumSlots * kInvariantRows,
-                 .max_runs = kNumSlots,
-                 .max_outputs = kNumSlots * tested.num_drafts,
+    rig.prepare({.max_rows = kNumDraftSlots * kInvariantRows,
+                 .max_runs = kNumDraftSlots,
+                 .max_outputs = kNumDraftSlots * tested.num_drafts,
                  .max_matrix_inputs = std::max(tested.width, tested.rank),
                  .vocab_size = tested.vocab_size},
                 tested.launch);
@@ -152,7 +152,7 @@ class DraftCheck {
     StepLayout layout = fresh_runs(lengths);
     layout.is_drafting = true;
     for (TokenId& token : layout.tokens) token = random.below(tested_.vocab_size);
-    const std::vector<int> slots = random.permutation(kNumSlots);
+    const std::vector<int> slots = random.permutation(kNumDraftSlots);
     int first_row = 0;
     for (int run = 0; run < num_runs; first_row += lengths[run++]) {
       layout.runs[run].slot = slots[run];

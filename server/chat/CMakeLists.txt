@@ -7,3 +7,5 @@ outrider_library(outrider_chat
           jinja/text.cpp jinja/value.cpp
   PUBLIC outrider_text nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::UTF8PROC)
+# Methods have the names of filters, and tokens have kinds as expressions do.
+set_source_files_properties(jinja/lexer.cpp jinja/methods.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
