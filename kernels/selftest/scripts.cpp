@@ -79,7 +79,7 @@ Script rounds_script(int num_sequences, int max_drafts, int num_prompt_tokens) {
     if (num_sequences == 1) continue;
     pieces.push_back({plain_slot, 1});
     if (round % 5 == 1) pieces.push_back({prefill_slot, 17 + 4 * round});
-    std::ranges::rotate(pieces, pieces.begin() + round % std::ssize(pieces));
+    std::rotate(pieces.begin(), pieces.begin() + round % std::ssize(pieces), pieces.end());
   }
   // A plain step folds too. Then a new sequence finds the old one's drafts in the log.
   script.push_back({{{0, 1, false, num_rejected[0]}}});
