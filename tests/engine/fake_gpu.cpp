@@ -95,6 +95,7 @@ void FakeGpu::sample(float* logits, std::span<const SampleRequest> requests) {
   if (num_uncollected_steps_ == kMaxQueuedSteps) throw BackendError("too many steps are queued");
   open_.logits = logits;
   open_.requests.assign(requests.begin(), requests.end());
+  if (tamper) tamper(open_.requests);
   ++num_steps;
   num_rows += open_.layout.num_rows();
   queued_.push_back(std::move(open_));

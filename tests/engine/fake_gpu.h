@@ -22,6 +22,7 @@ class FakeGpu : public kernels::Backend {
 
   size_t free_bytes = size_t{80} << 30U;
   int num_steps_before_failure = -1;
+  std::function<void(std::vector<kernels::SampleRequest>&)> tamper;  // with each step's requests
   int num_steps = 0;
   int num_rows = 0;
   int most_queued_steps = 0;

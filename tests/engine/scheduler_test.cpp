@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "tests/catch.h"
@@ -104,7 +106,7 @@ TEST_CASE("every request gets the tokens that it would get alone, whatever happe
   int num_restarts = 0;
   uint64_t num_accepted = 0;
   uint64_t num_rejected = 0;
-  for (int seed = 0; seed < (drafter == "none" ? 120 : 60); ++seed) {
+  for (int seed = 0; seed < (drafter == "none" ? 120 : 85); ++seed) {
     CAPTURE(is_asynchronous, drafter, seed);
     Dice dice(seed);
     RigSettings settings = random_settings(dice, is_asynchronous);
@@ -156,6 +158,50 @@ TEST_CASE("sampled drafts share the target's noise, so a drafter with its logits
   CHECK(step_rows(rig) == std::vector{60, 8, 8, 8, 8, 8, 3});
   CHECK(client.finish->num_drafts == 5 * 7 + 2);
   CHECK(client.finish->num_accepted_drafts == 5 * 7 + 2);
+}
+
+// Pearson's statistic for the first verified token of many replies, binned by its rank under the model.
+double chi_square_of_verified_tokens(SchedulerRig& rig) {
+  std::array<double, kToyVocabSize> expected{};
+  std::array<double, kToyVocabSize> observed{};
+  for (int seed = 0; seed < 3000; ++seed) {
+    const Client& client =
+        rig.submit({.prompt = {0},
+                    .max_new_tokens = 3,
+                    .sampling = {.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0, .seed = seed}});
+    rig.run_until_idle();
+    const std::vector<TokenId> tokens = client.tokens;
+    rig.clients.clear();
+    if (tokens.size() < 2) continue;
+    std::array<float, kToyVocabSize> weights{};
+    write_logits(extend_hash(extend_hash(0, 0), tokens[0]), weights.data());
+    for (float& weight : weights) weight = std::exp(weight);
+    const float chosen = weights[tokens[1]];
+    std::ranges::sort(weights);
+    ++observed[std::ranges::find(weights, chosen) - weights.begin()];
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (int rank = 0; rank < kToyVocabSize; ++rank) expected[rank] += weights[rank] / total;
+  }
+  double sum = 0;
+  for (int rank = 0; rank < kToyVocabSize; ++rank) sum += std::pow(observed[rank] - expected[rank], 2) / expected[rank];
+  return sum;
+}
+
+TEST_CASE("verified tokens have the model's distribution, by a test that a bias for drafts fails") {
+  constexpr double kLimit = 58.3;  // exceeded once in a thousand times, with 29 degrees of freedom
+  RigSettings settings = drafting_settings(true, 1);
+  settings.drafts.wrong_one_in = 4;
+  settings.drafts.flags.sampling = GENERATE(config::DraftSampling::kGreedy, config::DraftSampling::kProbabilistic);
+  SchedulerRig rig(settings);
+  CHECK(chi_square_of_verified_tokens(rig) < kLimit);
+  CHECK(rig.loop.stats().drafts.by_accepted.num_tokens() > 100);
+  if (settings.drafts.flags.sampling != config::DraftSampling::kGreedy) return;
+
+  // One row in ten takes the likeliest token, and so mostly accepts its draft whatever the draw.
+  rig.backend.tamper = [](std::vector<kernels::SampleRequest>& requests) {
+    if (requests.size() == 2 && requests[0].settings.seed % 10 == 0) requests[0].settings.temperature = 0;
+  };
+  CHECK(chi_square_of_verified_tokens(rig) > 2 * kLimit);
 }
 
 TEST_CASE("a stop string inside an accepted draft ends the reply there") {
