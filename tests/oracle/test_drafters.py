@@ -35,7 +35,7 @@ from live_server import BINARY, NGL, PATIENCE_S, LiveServer
 LOGIT_LIMIT = 0.002 if NGL == "0" else 0.03
 # A near-tie that falls the other way moves the rounds after it.
 ACCEPTANCE_LIMIT = 0.02
-# A slight mistake leaves the rate much as it was, but changes which drafts are right.
+# Some mistakes leave the rate much as it was, but change which drafts are right.
 MIN_SHARE_EQUAL = 0.85
 ACCEPTANCE_FLOOR, ACCEPTANCE_CEILING = 0.4, 0.9
 NUM_CLIENTS = 4
@@ -127,7 +127,13 @@ def taps_one_block_early(states, _):
     return replace(states, residuals=states.residuals.roll(1, 2), final=states.residuals[:, :, -1])
 
 
-MISTAKES = (rows_one_late, prompt_rows_missing, taps_one_block_early)
+def taps_from_wrong_end(states, _):
+    return replace(states, residuals=states.residuals.flip(2), final=states.residuals[:, :, 0])
+
+
+MISTAKES = (rows_one_late, prompt_rows_missing, taps_from_wrong_end)
+# Neighbouring blocks hold much the same, so only logits show this one for sure.
+SLIGHT_MISTAKES = (taps_one_block_early,)
 
 
 def run_driver(pair, prompts):
@@ -167,7 +173,7 @@ def test_draft_logits_and_confidences(name, request, tmp_path, report):
 
     logit_errors, confidence_errors = draft_errors(pair, all_states, answers)
     mistaken = {}
-    for mistake in MISTAKES:
+    for mistake in MISTAKES + SLIGHT_MISTAKES:
         wrong_states = [mistake(states, states.tokens.shape[1] - 1) for states in all_states]
         mistaken[mistake.__name__] = statistics.median(draft_errors(pair, wrong_states, answers)[0])
     report(
