@@ -139,7 +139,8 @@ void lay_out_drafter(Plan& plan, const DraftNeeds& draft, const kernels::Backend
 Plan plan_with_context(const ModelDescription& model, const DraftNeeds& draft, const config::EngineSettings& settings,
                        const kernels::Backend& backend, int context_tokens) {
   const bool is_gpu = backend.info().backend == "cuda";
-  kernels::StepLimits limits = choose_limits(model, settings, context_tokens, is_gpu ? kGpuStepRows : kCpuStepRows);
+  const int step_rows = !is_gpu ? kCpuStepRows : model.experts ? kGpuExpertStepRows : kGpuStepRows;
+  kernels::StepLimits limits = choose_limits(model, settings, context_tokens, step_rows);
   const int max_drafts = make_room_for_drafts(limits, draft);
   Plan plan{.limits = limits,
             .row_tile = is_gpu ? kGpuRowTile : 1,

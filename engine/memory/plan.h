@@ -89,6 +89,7 @@ struct Plan {
 
 // The rows of a step, where -b and -ub leave the choice.
 inline constexpr int kGpuStepRows = 2048;
+inline constexpr int kGpuExpertStepRows = 4096;  // each expert sees few of them, and such steps are short anyway
 inline constexpr int kCpuStepRows = 256;
 
 // Kept free on a GPU for what the driver takes later: graphs, and kernels at their first use.

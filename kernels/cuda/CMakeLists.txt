@@ -28,7 +28,7 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION) # Debian 12's CMake does not know t
 endif()
 
 # One file for each tile height, so that they compile side by side.
-foreach(TILE_ROWS 256 192 128 96 64 32 16 8)
+foreach(TILE_ROWS 256 192 160 128 96 64 32 16 8)
   configure_file(product_kernel.cu.in product_kernel_${TILE_ROWS}.cu)
   list(APPEND product_kernels ${CMAKE_CURRENT_BINARY_DIR}/product_kernel_${TILE_ROWS}.cu)
 endforeach()

@@ -235,7 +235,7 @@ class Flash {
       const size_t head =
           (item_.first_row + query / group_) * p_.op.shape.num_heads + kv_head_ * group_ + query % group_;
       vector_copy(shared_address(shared_) + i / kTileRows * kTileBytes + tile_offset(i % kTileRows, vector),
-                  p_.scratch.queries + head * kHead + vector * 8, true);
+                  p_.scratch.queries + head * kHead + vector * 8);
     }
     wait_for_copies();
     fence_async_shared();

@@ -50,7 +50,7 @@ __device__ __forceinline__ void fold_accepted(const DeltaHead& head, int num_dra
                                               DeltaMatrix& matrix) {
   const auto* source = reinterpret_cast<const uint4*>(head.log());
   for (int i = threadIdx.x; i < num_drafts * sizeof(LoggedDraft) / 16; i += kDeltaThreads) {
-    vector_copy(shared_address(&shared) + i * 16, source + i, true);
+    vector_copy(shared_address(&shared) + i * 16, source + i);
   }
   wait_for_copies();
   __syncthreads();
@@ -166,7 +166,7 @@ __global__ void __launch_bounds__(kDeltaThreads, 2)
   const int lane = threadIdx.x % 32;
 
   DeltaMatrix matrix;
-  head.load_matrix(matrix);
+  head.load_matrix(matrix, threadIdx.x);
   Convolution convolution(head);
   const float2 decay_weights = head.decay_weights();
   const auto norm_weights = load<float4>(p.op.norm_weight + lane * 4);
@@ -189,7 +189,7 @@ __global__ void __launch_bounds__(kDeltaThreads, 2)
   for (int token = 0; token < run.num_rows; ++token) {
     const int draft = token - (run.num_rows - run.num_drafts);
     recur(matrix, shared.tokens[token], p.op.epsilon, draft >= 0 ? head.log() + draft : nullptr);
-    if (draft == -1) head.store_matrix(matrix);
+    if (draft == -1) head.store_matrix(matrix, threadIdx.x);
   }
   __syncthreads();
 

@@ -5,7 +5,7 @@
 // and then O = exp(G) * Q S + P U,   P[i][j] = exp(G[i] - G[j]) * q[i].k[j] for j <= i,
 // and S becomes exp(G[last]) * S + K' (exp(G[last] - G) * U).
 // The first kernel makes what does not depend on S, for all chunks at once: Q, K, V, P and T = (I + A)^-1 * beta.
-// The second carries S through a run's chunks.
+// The second carries S through a run's chunks, and the third applies the gated norm to O.
 #include "kernels/cuda/device/delta_state.cuh"
 #include "kernels/cuda/device/warpgroup.cuh"
 #include "kernels/cuda/launchers.h"
@@ -79,7 +79,11 @@ __device__ __forceinline__ void convolve_chunk(const Params& p, const DeltaHead&
   uint4 inputs[8 + kConvHistory];
 #pragma unroll
   for (int i = 0; i < 8 + kConvHistory; ++i) {
-    inputs[i] = head.conv_input<uint4>(first_token + first_row + i - kConvHistory, own);
+    inputs[i] = head.clamped_conv_input(max(0, first_token + first_row + i - kConvHistory), own);
+  }
+  if (first_token + first_row == 0) {
+#pragma unroll
+    for (int i = 0; i < kConvHistory; ++i) inputs[i] = head.conv_input<uint4>(i - kConvHistory, own);
   }
   float4 taps[8];
 #pragma unroll
@@ -142,7 +146,7 @@ __device__ __forceinline__ void solve_column(const PrepareShared& shared, int co
   }
 }
 
-__global__ void __launch_bounds__(kWarpgroupThreads, 4)
+__global__ void __launch_bounds__(kWarpgroupThreads, 3)
     prepare_kernel(const __grid_constant__ Params p, uint64_t* stamp) {
   extern __shared__ __align__(1024) std::byte delta_shared[];
   auto& shared = *reinterpret_cast<PrepareShared*>(delta_shared);
@@ -199,7 +203,7 @@ __global__ void __launch_bounds__(kWarpgroupThreads, 4)
   if (threadIdx.x < kTileRows) solve_column(shared, threadIdx.x, record);
 }
 
-// ---- The second kernel: a block for each run and value head ----
+// ---- The second kernel: a warpgroup for each run and half of a head's values ----
 //
 // Everything is transposed, a row for each value, so that S and U are operands in registers and a warp needs no other.
 
@@ -225,8 +229,8 @@ __device__ __forceinline__ void scale_tokens(float (&sums)[32], const float* fac
   }
 }
 
-// Advances the state by one chunk, and leaves O in place of V.
-__device__ __forceinline__ void scan_chunk(Stage& stage, DeltaMatrix& matrix) {
+// Advances the state by one chunk, and leaves O in place of V. The warp's 16 values start at `first_vector`.
+__device__ __forceinline__ void scan_chunk(Stage& stage, DeltaMatrix& matrix, int first_vector) {
   const SharedOperand keys(shared_address(stage.key.keys));
   const SharedOperand queries(shared_address(stage.key.queries));
   const SharedOperand solver(shared_address(stage.value.solver));
@@ -234,7 +238,7 @@ __device__ __forceinline__ void scan_chunk(Stage& stage, DeltaMatrix& matrix) {
   // The lane's row of the four 8 x 8 blocks that make 16 tokens of the warp's 16 values.
   const int lane = threadIdx.x % 32;
   const uint32_t value_row =
-      shared_address(stage.value.values) + tile_offset(lane / 16 * 8 + lane % 8, threadIdx.x / 32 * 2 + lane / 8 % 2);
+      shared_address(stage.value.values) + tile_offset(lane / 16 * 8 + lane % 8, first_vector + lane / 8 % 2);
 
   uint32_t state[8][4];
   sums_to_operands(matrix, state);
@@ -298,29 +302,31 @@ __device__ __forceinline__ void scan_chunk(Stage& stage, DeltaMatrix& matrix) {
 }
 
 // Shifts the run's last inputs into the convolution's history, now that the first kernel has read it.
-__device__ __forceinline__ void store_history(const DeltaHead& head, int num_tokens) {
-  if (threadIdx.x >= kConvHistory * kHeadChannels / 8) return;
-  const int index = threadIdx.x / (kHeadChannels / 8);
-  const int own = threadIdx.x % (kHeadChannels / 8) * 8;
-  store(head.history(index, own), head.conv_input<uint4>(num_tokens - kConvHistory + index, own));
+__device__ __forceinline__ void store_history(const DeltaHead& head, int num_tokens, int thread) {
+  if (thread >= kConvHistory * kHeadChannels / 8) return;
+  const int index = thread / (kHeadChannels / 8);
+  const int own = thread % (kHeadChannels / 8) * 8;
+  store(head.history(index, own), head.clamped_conv_input(num_tokens - kConvHistory + index, own));
 }
 
-__global__ void __launch_bounds__(kDeltaThreads) scan_kernel(const __grid_constant__ Params p, uint64_t* stamp) {
+__global__ void __launch_bounds__(kWarpgroupThreads) scan_kernel(const __grid_constant__ Params p, uint64_t* stamp) {
   extern __shared__ __align__(1024) std::byte delta_shared[];
   auto& shared = *reinterpret_cast<ScanShared*>(delta_shared);
   let_next_kernel_start();
   const RunPlan run = p.plan.long_runs[blockIdx.y];
-  const DeltaHead head(p.op, run, blockIdx.x);
+  const int head_index = blockIdx.x / 2;
+  const int thread = blockIdx.x % 2 * kWarpgroupThreads + threadIdx.x;  // of the head's
+  const DeltaHead head(p.op, run, head_index);
   const int num_chunks = ceil_div(run.num_rows, kTileRows);
   const auto load_chunk = [&](int chunk) {
     if (chunk >= num_chunks) return;
     Stage& stage = shared.stages[chunk % kStages];
     const uint32_t barrier = shared_address(&shared.barriers[chunk % kStages]);
     barrier_expect(barrier, sizeof(KeyRecord) + sizeof(ValueRecord));
-    bulk_copy(shared_address(&stage.key), &p.key_record(run.first_chunk + chunk, blockIdx.x), sizeof(KeyRecord),
+    bulk_copy(shared_address(&stage.key), &p.key_record(run.first_chunk + chunk, head_index), sizeof(KeyRecord),
               barrier, cache_policy(/*read_once=*/false));
-    bulk_copy(shared_address(&stage.value), &p.value_record(run.first_chunk + chunk, blockIdx.x), sizeof(ValueRecord),
-              barrier, cache_policy(/*read_once=*/true));
+    bulk_copy(shared_address(&stage.value), &p.value_record(run.first_chunk + chunk, head_index), sizeof(ValueRecord),
+              barrier, cache_policy(/*read_once=*/false));
   };
 
   if (threadIdx.x < kStages) {
@@ -328,47 +334,65 @@ __global__ void __launch_bounds__(kDeltaThreads) scan_kernel(const __grid_consta
     fence_async_shared();
   }
   DeltaMatrix matrix;
-  head.load_matrix(matrix);
-  // For the gated norm, 16 threads take a token's output, and the block 16 tokens at a time.
-  const int vector = threadIdx.x % 16;
-  float norm_weights[8];
-#pragma unroll
-  for (int i = 0; i < 8; ++i) norm_weights[i] = p.op.norm_weight[vector * 8 + i];
+  head.load_matrix(matrix, thread);
   __syncthreads();
   wait_for_inputs(stamp);
   if (threadIdx.x < kStages) load_chunk(threadIdx.x);
-  store_history(head, run.num_rows);
+  store_history(head, run.num_rows, thread);
 
   for (int chunk = 0; chunk < num_chunks; ++chunk) {
-    const int first_token = chunk * kTileRows + threadIdx.x / 16;
-    uint4 gates[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      gates[i] = load<uint4>(head.z(min(first_token + 16 * i, run.num_rows - 1)) + vector * 8);
-
     Stage& stage = shared.stages[chunk % kStages];
     barrier_wait(shared_address(&shared.barriers[chunk % kStages]), chunk / kStages % 2);
-    scan_chunk(stage, matrix);
+    scan_chunk(stage, matrix, thread / 32 * 2);
     fence_async_shared();
     __syncthreads();
     if (threadIdx.x == 0 && chunk > 0) load_chunk(chunk - 1 + kStages);  // all have left the previous chunk's stage
 
+    const int vector = blockIdx.x % 2 * 8 + threadIdx.x % 8;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      float values[8];
-      float z[8];
-      unpack_vector(load<uint4>(stage.value.values + tile_offset(threadIdx.x / 16 + 16 * i, vector)), values);
-      unpack_vector(gates[i], z);
-      // The query's scale is applied only here, to keep small outputs clear of FP16's subnormals.
-      const float squares = lanes_sum<16>(sum_of_squares(values)) * (kQueryScale * kQueryScale);
-      const float scale = rsqrtf(squares / kDeltaHead + p.op.epsilon) * kQueryScale;
-#pragma unroll
-      for (int c = 0; c < 8; ++c) values[c] *= scale * norm_weights[c] * silu(z[c]);
-      if (first_token + 16 * i < run.num_rows)
-        store(head.output(first_token + 16 * i) + vector * 8, pack_vector(values));
+    for (int row = threadIdx.x / 8, i = 0; i < 4; ++i, row += 16) {
+      const auto outputs = load<uint4>(stage.value.values + tile_offset(row, vector));
+      if (chunk * kTileRows + row < run.num_rows) store(head.output(chunk * kTileRows + row) + vector * 8, outputs);
     }
   }
-  head.store_matrix(matrix);
+  head.store_matrix(matrix, thread);
+}
+
+// ---- The third kernel: a block for each chunk and value head, with 16 threads for a token ----
+
+__global__ void __launch_bounds__(kDeltaThreads) gated_norm_kernel(const __grid_constant__ Params p, uint64_t* stamp) {
+  let_next_kernel_start();
+  const DeltaChunk chunk = p.plan.chunks[blockIdx.y];
+  const RunPlan run = p.plan.long_runs[chunk.long_run];
+  const DeltaHead head(p.op, run, blockIdx.x);
+  const int column = threadIdx.x % 16 * 8;
+  const int first_token = chunk.first_token + threadIdx.x / 16;
+  float weights[8];
+#pragma unroll
+  for (int c = 0; c < 8; ++c) weights[c] = p.op.norm_weight[column + c];
+  wait_for_inputs(stamp);
+
+  uint4 outputs[4] = {};
+  uint4 gates[4] = {};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (first_token + 16 * i >= run.num_rows) continue;
+    outputs[i] = load<uint4>(head.output(first_token + 16 * i) + column);
+    gates[i] = load<uint4>(head.z(first_token + 16 * i) + column);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    float values[8];
+    float z[8];
+    unpack_vector(outputs[i], values);
+    unpack_vector(gates[i], z);
+    // The query's scale is applied only here, to keep small outputs clear of FP16's subnormals.
+    const float squares = lanes_sum<16>(sum_of_squares(values)) * (kQueryScale * kQueryScale);
+    const float scale = rsqrtf(squares / kDeltaHead + p.op.epsilon) * kQueryScale;
+#pragma unroll
+    for (int c = 0; c < 8; ++c) values[c] *= scale * weights[c] * silu(z[c]);
+    if (first_token + 16 * i < run.num_rows) store(head.output(first_token + 16 * i) + column, pack_vector(values));
+  }
 }
 
 }  // namespace
@@ -387,7 +411,8 @@ void launch_delta_prefill(StepContext& step, const DeltaNetOp& op) {
   step.queue->launch("delta prepare", prepare_kernel,
                      {dim3(num_heads, step.sizes.num_chunks), kWarpgroupThreads, sizeof(PrepareShared)}, params);
   step.queue->launch("delta scan", scan_kernel,
-                     {dim3(num_heads, step.sizes.num_long_runs), kDeltaThreads, sizeof(ScanShared)}, params);
+                     {dim3(2 * num_heads, step.sizes.num_long_runs), kWarpgroupThreads, sizeof(ScanShared)}, params);
+  step.queue->launch("delta norm", gated_norm_kernel, {dim3(num_heads, step.sizes.num_chunks), kDeltaThreads}, params);
 }
 
 }  // namespace outrider::kernels::cuda

@@ -34,7 +34,8 @@ Scratch carve(const StepLimits& limits, Carver& carver) {
           .weights = carver.take<float>(num_pairs),
           .work = {.num_tiles = carver.take<int>(1),
                    .tiles = carver.take<ExpertTile>(num_pairs / kMinTileRows + num_lists + kSpareTiles),
-                   .pairs = carver.take<int>(limits.max_rows * num_lists)},
+                   .pairs = carver.take<int>(limits.max_rows * num_lists),
+                   .rows = carver.take<int>(limits.max_rows * num_lists)},
           .hidden = carver.take<__half>(num_pairs * hidden_stride(shape)),
           .outputs = carver.take<__half>(num_pairs * shape.width)};
 }
@@ -84,7 +85,9 @@ __device__ __forceinline__ void route_row(const RouteParams& p, int row, uint32_
   if (lane >= p.pairs_per_row) return;
   const int pair = row * p.pairs_per_row + lane;
   p.scratch.weights[pair] = lane < p.num_used ? share / total : sigmoid(logit);
-  p.scratch.work.pairs[expert * p.list_capacity + atomicAdd(counters + expert, 1)] = pair;
+  const int entry = expert * p.list_capacity + atomicAdd(counters + expert, 1);
+  p.scratch.work.pairs[entry] = pair;
+  p.scratch.work.rows[entry] = row;
 }
 
 // The block that finishes last cuts the lists into tiles. A lone block counts in shared memory, which is quicker.
@@ -156,10 +159,11 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
                                  pairs_per_row(shape), step.limits.max_rows, tile_rows});
   launch_expert_product(
       step,
-      {op.gate_up, op.shared_gate_up, input, shape.width, pairs_per_row(shape), scratch.hidden, hidden_stride(shape)},
+      {op.gate_up, op.shared_gate_up, input, shape.width, scratch.work.rows, scratch.hidden, hidden_stride(shape)},
       scratch.work, tile_rows);
   launch_expert_product(
-      step, {op.down, op.shared_down, scratch.hidden, hidden_stride(shape), 1, scratch.outputs, shape.width},
+      step,
+      {op.down, op.shared_down, scratch.hidden, hidden_stride(shape), scratch.work.pairs, scratch.outputs, shape.width},
       scratch.work, tile_rows);
   launch_norm(step, op.stream, shape.width, {scratch.outputs, scratch.weights, pairs_per_row(shape)});
 }

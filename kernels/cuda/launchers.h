@@ -46,7 +46,7 @@ struct ExpertProduct {
   const Matrix* shared;  // or null
   const __half* input;
   int input_stride;
-  int pairs_per_input_row;
+  const int* input_rows;
   __half* output;  // a row for each pair
   int output_stride;
 };

@@ -1,6 +1,7 @@
 // Chooses a product's tile height and its division among blocks.
 #include <algorithm>
 #include <array>
+#include <span>
 #include <string>
 
 #include "kernels/cuda/launchers.h"
@@ -13,12 +14,13 @@ struct TileKernel {
   ProductKernel (*kernel)();
 };
 
-constexpr std::array<TileKernel, 8> kTileKernels{{{8, product_kernel_for<8>},
+constexpr std::array<TileKernel, 9> kTileKernels{{{8, product_kernel_for<8>},
                                                   {16, product_kernel_for<16>},
                                                   {32, product_kernel_for<32>},
                                                   {64, product_kernel_for<64>},
                                                   {96, product_kernel_for<96>},
                                                   {128, product_kernel_for<128>},
+                                                  {160, product_kernel_for<160>},
                                                   {192, product_kernel_for<192>},
                                                   {256, product_kernel_for<256>}}};
 
@@ -38,13 +40,16 @@ const TileKernel& kernel_for_at_least(int num_rows) {
                        [&](const TileKernel& tile) { return tile.num_rows >= num_rows; });
 }
 
-// The height that wastes least on padding, counting a tile's fixed cost as some rows' worth.
-int dense_tile_rows(int num_rows) {
+// The height that wastes least on padding, counting a tile's fixed cost as some rows' worth. Tiles too few for half the
+// card count as that many, which gives a narrow matrix such as a router lower ones.
+int dense_tile_rows(int num_rows, int num_bands, int num_multiprocessors) {
   constexpr int kFixedCostRows = 32;
+  const int min_tiles = num_rows > kTileKernels.back().num_rows ? num_multiprocessors / 2 : 0;
   const auto cost = [&](const TileKernel& tile) {
-    return ceil_div(num_rows, tile.num_rows) * (std::max(tile.num_rows, 64) + kFixedCostRows);
+    return std::max(min_tiles, num_bands * ceil_div(num_rows, tile.num_rows)) * (tile.num_rows + kFixedCostRows);
   };
-  return std::ranges::min(kTileKernels, {}, cost).num_rows;
+  const std::span candidates(&kernel_for_at_least(std::min(num_rows, 64)), std::to_address(kTileKernels.end()));
+  return std::ranges::min(candidates, {}, cost).num_rows;
 }
 
 CUtensorMap make_input_map(const void* input, int num_inputs, int num_rows, int tile_rows) {
@@ -66,18 +71,20 @@ int blocks_per_multiprocessor(int tile_rows, bool is_large) {
 }
 
 // Returns the number of blocks. Up to kInvariantRows rows, the result depends on the matrix and the card alone.
-int share_last_round(ProductParams& params, int tile_rows, int max_blocks) {
+int share_tiles(ProductParams& params, int tile_rows, int max_blocks) {
   // Joining costs a trip through the L2 cache for each part, which grows with the tile.
   constexpr int kMinSavedSpans = 3;
   const int max_parts = tile_rows <= 32 ? 8 : tile_rows <= 64 ? 6 : 4;
   const int num_tiles = params.num_bands * params.num_row_tiles;
   const int num_spans = params.segments[0].weights.num_spans;
-  const int num_left_over = num_tiles % max_blocks;
-  const int share = std::max(ceil_div(num_left_over * num_spans, max_blocks), ceil_div(num_spans, max_parts));
-  if (num_left_over == 0 || num_spans - share < kMinSavedSpans) return std::min(num_tiles, max_blocks);
-  params.num_shared_tiles = num_left_over;
+  // A few blocks that ran on after a single round would leave memory idle, so a short product is shared out whole.
+  const bool shares_all = ProductGeometry{tile_rows}.is_light() && num_tiles < 2 * max_blocks;
+  const int num_shared = shares_all ? num_tiles : num_tiles % max_blocks;
+  const int share = std::max(ceil_div(num_shared * num_spans, max_blocks), ceil_div(num_spans, max_parts));
+  if (ceil_div(num_shared, max_blocks) * num_spans - share < kMinSavedSpans) return std::min(num_tiles, max_blocks);
+  params.num_shared_tiles = num_shared;
   params.spans_per_share = share;
-  return num_tiles > num_left_over ? max_blocks : ceil_div(num_left_over * num_spans, share);
+  return num_tiles > num_shared ? max_blocks : ceil_div(num_shared * num_spans, share);
 }
 
 std::string describe(const MatrixSpec& spec, int tile_rows) {
@@ -118,14 +125,16 @@ ProductSegment pass_segment(const Matrix& matrix, int pass) {
 
 size_t product_partial_vectors(int max_rows, int num_multiprocessors) {
   const int tile_rows = kernel_for_at_least(max_rows).num_rows;
-  const int multiprocessor_rows = std::max(tile_rows, 2 * std::min(tile_rows, 64));  // light blocks may come in twos
-  return size_t{2} * num_multiprocessors * kBandRows * multiprocessor_rows / 4;
+  // A part for each block and each shared tile. Light blocks may come in twos, and share out up to two rounds.
+  const size_t multiprocessor_rows = std::max(2 * tile_rows, 6 * std::min(tile_rows, 64));
+  return multiprocessor_rows * num_multiprocessors * kBandRows / 4;
 }
 
 void launch_product(StepContext& step, const Matrix& matrix, const float* bias, const void* input, int num_rows,
                     const ProductOutput& output) {
   const MatrixSpec& spec = matrix.spec();
-  const int tile_rows = dense_tile_rows(num_rows);
+  const int tile_rows = dense_tile_rows(num_rows, ceil_div(spec.num_outputs() * (spec.gated ? 2 : 1), kBandRows),
+                                        step.queue->num_multiprocessors());
   for (int pass = 0; pass < num_passes(&matrix); ++pass) {
     ProductParams params{.input_map = make_input_map(input, spec.num_inputs, num_rows, tile_rows)};
     if (spec.gated) {
@@ -147,18 +156,19 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     params.row_tiles_together = std::max(1, kCachedInputBytes / (tile_rows * spec.num_inputs * 2));
     params.partial_sums = step.partial_sums;
     params.arrivals = step.product_arrivals;
-    static const size_t paired_bytes = size_t(tuning("T_PAIRED_MB", 32)) << 20;
     const int max_blocks = step.queue->num_multiprocessors() *
-                           blocks_per_multiprocessor(tile_rows, packed(matrix).num_bytes() >= paired_bytes);
-    const int num_blocks = share_last_round(params, tile_rows, max_blocks);
+                           blocks_per_multiprocessor(tile_rows, packed(matrix).num_bytes() >= kMinPairedMatrixBytes);
+    const int num_blocks = share_tiles(params, tile_rows, max_blocks);
     launch(*step.queue, spec, params, tile_rows, num_blocks);
   }
 }
 
-// Room for half as many pairs again as an expert gets on average, so that most experts' weights are read once.
+// Room for somewhat more pairs than an expert gets on average, so that most experts' weights are read once.
 int expert_tile_rows(int num_rows, const ExpertsShape& shape) {
   const int mean_pairs = ceil_div(num_rows * shape.num_used, shape.num_experts);
-  return kernel_for_at_least(std::min(num_rows, mean_pairs + mean_pairs / 2 + (mean_pairs < 32 ? 6 : 0))).num_rows;
+  return kernel_for_at_least(
+             std::min(num_rows, mean_pairs + std::max(mean_pairs / 4, std::min(mean_pairs / 2 + 6, 16))))
+      .num_rows;
 }
 
 void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows) {
@@ -173,8 +183,8 @@ void launch_expert_product(StepContext& step, const ExpertProduct& product, cons
     params.output_stride = product.output_stride;
     params.experts = work;
     params.input = product.input;
-    params.input_stride = product.input_stride;
-    params.pairs_per_input_row = product.pairs_per_input_row;
+    params.input_row_bytes = product.input_stride * static_cast<int>(sizeof(__half));
+    params.input_rows = product.input_rows;
     const int num_multiprocessors = step.queue->num_multiprocessors();
     const int max_tiles = step.sizes.num_rows * (step.limits.experts.value().num_used + 1) * params.num_bands;
     launch(*step.queue, product.routed->spec(), params, tile_rows,

@@ -37,6 +37,7 @@ struct ExpertWork {
   int* num_tiles = nullptr;
   ExpertTile* tiles = nullptr;
   int* pairs = nullptr;  // row * pairs of a row + choice; also the row of the experts' own buffers
+  int* rows = nullptr;   // of the step, for each entry of `pairs`
 };
 
 // A tile is one band of the weights times up to kRows rows of input. Blocks take tiles in turn. So that none idles in
@@ -58,14 +59,14 @@ struct ProductParams {
   int row_tiles_together;  // tiles run through this many row tiles before the next band, for the L2 cache's sake
   int num_shared_tiles;
   int spans_per_share;
-  float4* partial_sums;  // [2 * blocks][kBandStrips][kRows / 8][32]
-  uint32_t* arrivals;    // [blocks][kBandStrips]; zero between launches
+  float4* partial_sums;  // [blocks + shared tiles][kBandStrips][kRows / 8][32]
+  uint32_t* arrivals;    // [shared tiles][kBandStrips]; zero between launches
 
   // Experts.
   ExpertWork experts;  // null for a dense product
   const __half* input;
-  int input_stride;
-  int pairs_per_input_row;
+  int input_row_bytes;
+  const int* input_rows;  // ExpertWork::rows or ExpertWork::pairs
 };
 
 inline constexpr int kMaxWeightSlots = 12;
@@ -82,16 +83,13 @@ struct ProductGeometry {
     return num_rows <= 16 ? 4 : num_rows <= 32 ? 2 : 1;
   }
   [[nodiscard]] __host__ __device__ constexpr int num_stages() const {
-    return num_rows >= 16 && num_rows <= 64 ? 3 : num_rows == 96 || num_rows == 128 ? 6 : 4;
+    return num_rows >= 16 && num_rows <= 64 ? 3 : num_rows == 96 || num_rows == 128 ? 6 : num_rows == 160 ? 5 : 4;
   }
   [[nodiscard]] __host__ __device__ constexpr int panel_bytes() const { return num_rows * 128; }
   [[nodiscard]] __host__ __device__ constexpr int stage_bytes() const { return stage_panels() * panel_bytes(); }
-  // Shared memory holds the input ring, then barriers and row numbers, then the weight ring.
+  // Shared memory holds the input ring, then barriers, then the weight ring.
   [[nodiscard]] __host__ __device__ constexpr int barriers_offset() const { return num_stages() * stage_bytes(); }
-  [[nodiscard]] __host__ __device__ constexpr int row_numbers_offset() const { return barriers_offset() + 384; }
-  [[nodiscard]] __host__ __device__ constexpr int weights_offset() const {
-    return row_numbers_offset() + (num_rows + 31) / 32 * 128;
-  }
+  [[nodiscard]] __host__ __device__ constexpr int weights_offset() const { return barriers_offset() + 384; }
 };
 
 using ProductKernel = void (*)(ProductParams, uint64_t*);

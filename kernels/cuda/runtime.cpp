@@ -1,6 +1,5 @@
 #include "kernels/cuda/runtime.h"
 
-#include <cstdlib>
 #include <string>
 
 #include "kernels/backend.h"
@@ -41,11 +40,6 @@ PinnedBytes make_pinned(size_t num_bytes) {
   void* bytes = nullptr;
   check(cudaHostAlloc(&bytes, num_bytes, cudaHostAllocMapped), "allocating page-locked host memory");
   return PinnedBytes(static_cast<std::byte*>(bytes));
-}
-
-int tuning(const char* name, int fallback) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? fallback : std::atoi(value);
 }
 
 }  // namespace outrider::kernels::cuda

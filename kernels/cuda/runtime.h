@@ -66,7 +66,4 @@ class Carver {
   size_t used_bytes_ = 0;
 };
 
-// TEMPORARY
-int tuning(const char* name, int fallback);
-
 }  // namespace outrider::kernels::cuda

@@ -117,6 +117,9 @@ void add_expert_cases(std::vector<Case>& cases) {
     add("35b-a3b-" + type_name(type), Size::kLarge,
         {{kExpertModel.width, 256, 8, 512, 512}, kQ4_K, type, model_sizes()});
   }
+  // An expert's tile grows with the step.
+  add("35b-a3b-prefill", Size::kLarge,
+      {{kExpertModel.width, 256, 8, 512, 512}, kQ4_K, kQ6_K, {{1024, 2048, 3072, 4096}}});
 }
 
 }  // namespace outrider::kernels::selftest

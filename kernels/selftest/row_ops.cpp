@@ -33,8 +33,8 @@ void check_invariance(const RowOp& op, const std::vector<int>& picks, Verdict& v
 int Schedule::max_rows() const { return std::max(std::ranges::max(row_counts), kInvariantRows); }
 
 Schedule few_sizes() { return {{1, 3, 9, 17, 33, 70}}; }
-Schedule every_size() { return {{1, 3, 8, 9, 16, 17, 33, 70, 129, 300, 600}}; }
-Schedule model_sizes() { return {{1, 16, 32, 64, 128, 256, 512}}; }
+Schedule every_size() { return {{1, 3, 8, 9, 16, 17, 33, 70, 120, 129, 180, 250, 300, 600}}; }
+Schedule model_sizes() { return {{1, 16, 32, 64, 96, 128, 160, 192, 256, 512}}; }
 Schedule replayed_sizes() { return {{3, 1, 3, 4, 2, 16, 9, 12, 17, 30, 20, 70, 66, 3}, Launch::kReplayed}; }
 
 void check_row_op(Trial& trial, int num_samples, const Schedule& schedule, const Tolerance& tolerance,

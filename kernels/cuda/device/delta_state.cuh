@@ -40,10 +40,11 @@ class DeltaHead {
   __device__ __forceinline__ DeltaHead(const DeltaNetOp& op, const RunPlan& run, int head)
       : op_(op), run_(run), head_(head) {}
 
-  __device__ __forceinline__ void load_matrix(DeltaMatrix& matrix) const {
+  // `thread` counts through the kDeltaThreads that hold the matrix.
+  __device__ __forceinline__ void load_matrix(DeltaMatrix& matrix, int thread) const {
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const float4 v = run_.first_position == 0 ? float4{} : __ldcs(matrix_vectors() + i * kDeltaThreads);
+      const float4 v = run_.first_position == 0 ? float4{} : __ldcs(matrix_vectors() + thread + i * kDeltaThreads);
       matrix[4 * i] = v.x;
       matrix[4 * i + 1] = v.y;
       matrix[4 * i + 2] = v.z;
@@ -51,10 +52,10 @@ class DeltaHead {
     }
   }
 
-  __device__ __forceinline__ void store_matrix(const DeltaMatrix& matrix) const {
+  __device__ __forceinline__ void store_matrix(const DeltaMatrix& matrix, int thread) const {
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      __stcs(matrix_vectors() + i * kDeltaThreads,
+      __stcs(matrix_vectors() + thread + i * kDeltaThreads,
              float4{matrix[4 * i], matrix[4 * i + 1], matrix[4 * i + 2], matrix[4 * i + 3]});
     }
   }
@@ -81,6 +82,11 @@ class DeltaHead {
     if (token >= 0) return token < run_.num_rows ? load<Vector>(input_row(token) + channel(own)) : Vector{};
     return run_.first_position == 0 ? Vector{}
                                     : load<Vector>(history(token + kConvHistory + run_.num_accepted_drafts, own));
+  }
+
+  // The same without branches, for tokens from 0 on; those past the run's end repeat its last.
+  __device__ __forceinline__ uint4 clamped_conv_input(int token, int own) const {
+    return load<uint4>(input_row(min(token, run_.num_rows - 1)) + channel(own));
   }
 
   __device__ __forceinline__ float4 conv_taps(int own) const {
@@ -111,7 +117,7 @@ class DeltaHead {
   __device__ __forceinline__ std::byte* state() const {
     return op_.states.base + run_.slot * op_.states.stride_bytes + head_ * delta_head_bytes(op_.shape.max_drafts);
   }
-  __device__ __forceinline__ float4* matrix_vectors() const { return reinterpret_cast<float4*>(state()) + threadIdx.x; }
+  __device__ __forceinline__ float4* matrix_vectors() const { return reinterpret_cast<float4*>(state()); }
   __device__ __forceinline__ const __half* input_row(int token) const {
     return static_cast<const __half*>(op_.input.data) +
            static_cast<size_t>(run_.first_row + token) * op_.shape.input_width();

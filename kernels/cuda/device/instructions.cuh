@@ -65,11 +65,6 @@ __device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) 
 // Orders this thread's ordinary accesses to shared memory with those of the copy engine and the tensor cores.
 __device__ __forceinline__ void fence_async_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Waits for `num_threads` of the block at hardware barrier `id`; __syncthreads uses 0.
-__device__ __forceinline__ void sync_subset(int id, int num_threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(num_threads) : "memory");
-}
-
 // ---- Asynchronous copies from global to shared memory ----
 
 // Data that is read once should not push activations out of the L2 cache.
@@ -107,10 +102,18 @@ __device__ __forceinline__ void prefetch_tensor_map(const void* tensor_map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(tensor_map) : "memory");
 }
 
-// Writes 16 bytes: those at `source` if `present`, else zeros.
-__device__ __forceinline__ void vector_copy(uint32_t destination, const void* source, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(present ? 16 : 0)
-               : "memory");
+// Copies 16 bytes.
+__device__ __forceinline__ void vector_copy(uint32_t destination, const void* source) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(destination), "l"(source) : "memory");
+}
+
+// If `wanted`, writes 16 bytes: those at `source` if `present`, else zeros. It does not branch.
+__device__ __forceinline__ void vector_copy_if(bool wanted, uint32_t destination, const void* source, bool present) {
+  asm volatile(
+      "{\n.reg .pred wanted, absent;\nsetp.ne.b32 wanted, %2, 0;\nsetp.eq.b32 absent, %3, 0;\n"
+      "@wanted cp.async.cg.shared.global [%0], [%1], 16, absent;\n}" ::"r"(destination),
+      "l"(source), "r"(int{wanted}), "r"(int{present})
+      : "memory");
 }
 
 // Arrives once this thread's vector copies have landed.

@@ -47,7 +47,6 @@ class Product {
   static constexpr int kPanelBytes = ProductGeometry{kRows}.panel_bytes();
   static constexpr int kStageBytes = ProductGeometry{kRows}.stage_bytes();
   static constexpr int kBarriersOffset = ProductGeometry{kRows}.barriers_offset();
-  static constexpr int kRowNumbersOffset = ProductGeometry{kRows}.row_numbers_offset();
   static constexpr int kWeightsOffset = ProductGeometry{kRows}.weights_offset();
   static constexpr bool kNeedsMoreRegisters = kRows > 128;
 
@@ -71,11 +70,11 @@ class Product {
 
     const int warp = uniform(threadIdx.x / 32);
     if (warp < kBandStrips) {
-      if constexpr (kNeedsMoreRegisters) grow_registers<224>();
+      if constexpr (kNeedsMoreRegisters) grow_registers<kRows <= 192 ? 192 : 208>();
       wait_for_inputs(stamp);
       compute(warp, threadIdx.x % 32);
     } else {
-      if constexpr (kNeedsMoreRegisters) shrink_registers<56>();
+      if constexpr (kNeedsMoreRegisters) shrink_registers<kRows <= 192 ? 120 : 88>();
       if (!is_dense) wait_for_inputs(nullptr);
       if (warp == kBandStrips) {
         if (threadIdx.x % 32 == 0) load_weights();
@@ -130,25 +129,29 @@ class Product {
   // Rows past the tile's last keep stale values, which only reach sums that are never written out.
   __device__ __forceinline__ void gather_inputs(int thread) {
     constexpr int kRowVectors = kStageColumns / 8;
+    constexpr int kRowsAtOnce = kGatherThreads / kRowVectors;
+    constexpr int kThreadRows = (kRows + kRowsAtOnce - 1) / kRowsAtOnce;
     const int vector = thread % kRowVectors;
-    int* row_numbers = reinterpret_cast<int*>(shared_ + kRowNumbersOffset);
+    const int first_row = thread / kRowVectors;
     Schedule<kRows> schedule(p_);
     for (Piece piece; schedule.next(piece);) {
-      sync_subset(1, kGatherThreads);
-      for (int i = thread; i < piece.num_rows; i += kGatherThreads) {
-        row_numbers[i] = p_.experts.pairs[piece.first_row + i] / p_.pairs_per_input_row;
+      int input_rows[kThreadRows];
+#pragma unroll
+      for (int i = 0; i < kThreadRows; ++i) {
+        const int row = first_row + i * kRowsAtOnce;
+        input_rows[i] = row < piece.num_rows ? p_.input_rows[piece.first_row + row] : -1;
       }
-      sync_subset(1, kGatherThreads);
       const int num_inputs = p_.segments[piece.segment].num_inputs;
+#pragma unroll 1
       for (int column = vector * 8; column < piece.end_span * kSpanColumns; column += kStageColumns) {
         const bool present = column < num_inputs;
-        const __half* source = p_.input + (present ? column : 0);
+        const auto* source = reinterpret_cast<const std::byte*>(p_.input + (present ? column : 0));
         const uint32_t panel = stage_address() + vector / 8 * kPanelBytes;
         inputs_.wait_emptied();
-#pragma unroll 4
-        for (int i = thread / kRowVectors; i < piece.num_rows; i += kGatherThreads / kRowVectors) {
-          vector_copy(panel + panel_offset(i, vector % 8),
-                      source + static_cast<int64_t>(row_numbers[i]) * p_.input_stride, present);
+#pragma unroll
+        for (int i = 0; i < kThreadRows; ++i) {
+          vector_copy_if(input_rows[i] >= 0, panel + panel_offset(first_row + i * kRowsAtOnce, vector % 8),
+                         source + int64_t{input_rows[i]} * p_.input_row_bytes, present);
         }
         barrier_arrive_after_copies(inputs_.filled());
         inputs_.advance();
