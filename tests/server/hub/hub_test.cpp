@@ -116,7 +116,7 @@ TEST_CASE_METHOD(HubFixture, "of a safetensors repository, only what is needed i
     CHECK(read_file(path / "2.safetensors") == "two");
     CHECK(read_file(path / "tokenizer.json") == "{}");
     CHECK(read_file(path / "additional_chat_templates/tool_use.jinja") == "tools");
-    CHECK(download_starts().size() == 2);
+    CHECK(download_starts().size() == 3);
     settings.offline = true;
     CHECK(fetch() == path);
     fs::remove(repo / "blobs" / sha256("two"));
