@@ -29,8 +29,13 @@ void Rig::prepare(StepLimits limits, Launch launch) {
 }
 
 std::byte* Rig::allocate(const std::string& name, size_t num_bytes) {
+  // A region grows by a new mapping, and compute-sanitizer reports a bulk copy that spans two as out of bounds. So a
+  // buffer that does not fit the memory already there starts with the new.
+  const size_t needed_bytes = aligned_bytes(num_bytes) + kGuardBytes;
+  const size_t backed_bytes = (used_bytes_ + kRegionGranuleBytes - 1) / kRegionGranuleBytes * kRegionGranuleBytes;
+  if (used_bytes_ + needed_bytes > backed_bytes) used_bytes_ = backed_bytes;
   std::byte* data = region_->data() + used_bytes_;
-  used_bytes_ += aligned_bytes(num_bytes) + kGuardBytes;
+  used_bytes_ += needed_bytes;
   region_->resize(used_bytes_);
   add_guard(name, data + num_bytes);
   return data;
