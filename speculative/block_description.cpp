@@ -94,8 +94,12 @@ std::optional<engine::MatrixId> read_embedding_scale(HeaderReader& header) {
   const float scale = read_scale(header, "embedding_scale", 1);
   if (scale == 1) return std::nullopt;
   const int width = header.model().width;
-  return header.add_matrix(
-      {.spec = {{{DType::kF32, width}}, width}, .parts = {{"embedding_scale"}}, .diagonal = scale});
+  engine::MatrixSource source;
+  source.spec.parts.push_back({DType::kF32, width});
+  source.spec.num_inputs = width;
+  source.parts.push_back({"embedding_scale"});
+  source.diagonal = scale;
+  return header.add_matrix(std::move(source));
 }
 
 void read_layers(DraftReader& reader) {
