@@ -3,6 +3,7 @@
 import openai
 import openai.lib.streaming.chat
 import pytest
+from live_server import LiveServer
 from tiny_model import END_OF_TURN, FIRST_WORD, PROMPT, START_OF_TURN, complete
 
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Grüße, a b c"}]
@@ -68,7 +69,15 @@ def test_a_history_of_tool_calls_is_accepted(client):
     assert reply.usage.completion_tokens == 12
 
 
-def test_chat_stream_accumulates_to_the_whole_reply(client):
+@pytest.fixture
+def exact_client(model):
+    """In steps of up to 16 rows, results do not depend on when the other choice happens to join."""
+    with LiveServer("-m", model, "-c", 1024, "-t", 1, "-ub", 16) as live:
+        yield openai.OpenAI(base_url=f"{live.url}/v1", api_key="none", max_retries=0, _strict_response_validation=True)
+
+
+def test_chat_stream_accumulates_to_the_whole_reply(exact_client):
+    client = exact_client
     fields = OPTIONS | {"messages": MESSAGES, "n": 2, "seed": 4, "temperature": 2, "logprobs": True, "top_logprobs": 2}
     fields["stop"] = "never"
     whole = client.chat.completions.create(**fields)
