@@ -52,7 +52,7 @@ class Drafter {
   [[nodiscard]] virtual int num_positions(int /*max_num_drafts*/) const { return 0; }
 
   // For each request, the tokens of the rows that follow the anchor in the target's step. A drafter on the device
-  // queues its passes, waits for nothing, and returns kernels::draft_token(1 to num_drafts). One on the host returns
+  // queues its passes, reads no result, and returns kernels::draft_token(1 to num_drafts). One on the host returns
   // real tokens, perhaps fewer or none. Any number of requests may come at once, each for a slot of its own.
   [[nodiscard]] virtual std::vector<std::vector<TokenId>> propose(std::span<const DraftRequest> requests) = 0;
 };

@@ -39,8 +39,9 @@ class Rehearsal {
   std::vector<DraftRequest> draft_requests_;
 };
 
-// Runs steps of each size that a device treats apart, so that no request waits for a kernel to load, a graph to be
-// recorded or a slot to be mapped.
+// Runs steps of each size that a device treats apart, so that no request waits for a kernel to load or a slot to be
+// mapped. The usual graphs are recorded too; a rarer mix of rows and runs records its own on first use, in a few
+// milliseconds.
 void warm_up(Stepper& stepper, Caches& caches, const kernels::StepLimits& limits);
 
 // Does the same for rounds, and times them.
