@@ -56,6 +56,7 @@ build() {
   say "Building in $folder/"
   # With these two, another clone finds this one's objects.
   export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+  export LC_MESSAGES=C # part of ccache's key, and what tests/fail_on_warning sets
   cmake -S . -B "$folder" "${options[@]}" "$@" &&
     cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"
 }
