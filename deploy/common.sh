@@ -4,8 +4,8 @@
 # All that building needs on Debian 12 and Ubuntu 24.04, but for Boost, whose package name differs.
 readonly BUILD_PACKAGES=(
   ca-certificates ccache cmake g++ ninja-build pkgconf
-  libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev
-  nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+  libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libsystemd-dev
+  libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 
 say() { printf '\n== %s\n' "$*" >&2; }

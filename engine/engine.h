@@ -24,6 +24,14 @@ class RequestError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// As many sequences wait as the settings allow; nothing was queued.
+class QueueFull : public std::runtime_error {
+ public:
+  QueueFull(const std::string& message, int seconds) : std::runtime_error(message), retry_after_seconds(seconds) {}
+
+  int retry_after_seconds;  // 1 or more
+};
+
 // The reader's end of one request. Destroying it cancels the request within a step.
 class Generation {
  public:
@@ -34,6 +42,9 @@ class Generation {
 
   // Everything since the last call, perhaps nothing. A sequence whose output is not taken pauses.
   [[nodiscard]] virtual Output take() = 0;
+  // For a reader that has found a stop string by itself: the request finishes with kStopString within a step, unless it
+  // ends otherwise first. Tokens that were on their way still come.
+  virtual void stop() = 0;
 };
 
 struct ModelInfo {
@@ -52,12 +63,23 @@ struct ModelInfo {
   size_t file_bytes = 0;
   std::string draft_type;  // as --spec-type spells it; empty without drafting
   int max_drafts = 0;      // for one sequence in one round
+  int num_layers = 0;
+  int num_gpu_layers = 0;          // in effect
+  int num_cpu_expert_layers = 0;   // of those, the ones whose experts are on the CPU
+  std::string cpu_fallback_cause;  // why the CPU serves, if -ngl left the choice open; otherwise empty
 };
 
 struct MemoryUse {
   std::string pool;
   std::string purpose;
   size_t num_bytes = 0;
+};
+
+struct PoolStats {
+  std::string name;  // "host", "cuda:N" or "unified"
+  size_t budget_bytes = 0;
+  // What the system says: the process's resident memory, the device's memory in use, or the two together.
+  size_t measured_bytes = 0;
 };
 
 struct LengthCounts {
@@ -91,7 +113,21 @@ struct EngineStats {
   int num_queued = 0;
   int num_context_tokens_used = 0;
   DraftStats drafts;
-  std::vector<MemoryUse> memory;
+  uint64_t num_cached_prompt_tokens = 0;  // reused, and so not among num_prompt_tokens
+  uint64_t num_cache_lookups = 0;         // prompts that could have reused a prefix
+  uint64_t num_cache_hits = 0;            // and those that did
+  uint64_t num_evictions = 0;             // of cached pages and snapshots
+  uint64_t num_pauses = 0;                // of sequences that gave up their state, to resume later
+  uint64_t num_refusals = 0;              // QueueFull
+  uint64_t num_step_runs = 0;             // the sum over steps of their sequences
+  int longest_sequence_tokens = 0;
+  int num_idle_cached_tokens = 0;   // in pages that only the prefix cache holds
+  bool is_short_of_memory = false;  // others have eaten a pool, so nothing is admitted
+  // For how long the engine has had work and finished no step; 0 while it is idle, or waits for readers or memory.
+  double stalled_seconds = 0;
+  std::vector<MemoryUse> memory;           // held now
+  std::vector<MemoryUse> reserved_memory;  // the most that the plan allows each
+  std::vector<PoolStats> pools;
 };
 
 class Engine {
@@ -106,7 +142,8 @@ class Engine {
   [[nodiscard]] virtual EngineStats stats() const = 0;
 
   // `on_output` is called on the engine's thread when take() goes from having nothing to having something, and never
-  // after the Generation's destructor has returned. It must only wake the reader. Throws RequestError.
+  // after the Generation's destructor has returned. It must only wake the reader. Throws RequestError and
+  // QueueFull.
   [[nodiscard]] virtual std::unique_ptr<Generation> submit(Request request, std::function<void()> on_output) = 0;
 };
 

@@ -124,14 +124,18 @@ LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& se
       staging(ledger, "host", Purpose::kStaging, plan.workspace.staging),
       workspace(*backend, ledger, Purpose::kWorkspace, plan.workspace.device),
       weights(file, description, plan.weights, prepared(*backend, plan, workspace), ledger),
-      caches(plan.pages, plan.slots, *backend, ledger),
+      caches(plan.pages, plan.slots, plan.snapshots, *backend, ledger),
       decoder(description, weights, caches, plan, *backend, ledger),
       drafter(drafter_source ? drafter_source->load({*backend, plan, ledger, weights, caches, decoder}) : nullptr),
-      stepper(*backend, [this] { return decoder.forward(); }) {
+      stepper(*backend, [this](const kernels::StepLayout&) { return decoder.forward(); }) {
   drafter_source.reset();
   info.device = device_name(*backend);
   info.context_tokens = plan.limits.max_context_tokens;
   info.max_sequences = plan.limits.max_runs;
+}
+
+std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const LoadOptions& options) {
+  return load_model(settings, choose_backend, options.find_drafter);
 }
 
 std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const BackendFactory& make_backend,

@@ -42,9 +42,14 @@ struct LoadedModel {
   Stepper stepper;
 };
 
+struct LoadOptions {
+  DrafterFinder find_drafter;
+  std::function<void(double)> on_progress;  // with the share of the weights that is loaded, on the loading thread
+};
+
 // Opens, loads and warms up. A ModelError's message starts with the model's path.
-std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings,
-                                        const BackendFactory& make_backend = choose_backend,
+std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const LoadOptions& options);
+std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const BackendFactory& make_backend,
                                         const DrafterFinder& find_drafter = {});
 
 // The engine's thread is the only user of the model's backend and caches until the engine is destroyed.

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "engine/constraint.h"
 #include "kernels/sampling.h"
 
 namespace outrider::engine {
@@ -30,9 +32,13 @@ struct Request {
   int max_new_tokens = -1;  // -1 runs until an end token or the end of the context; 0 only reads the prompt
   SamplingParams sampling;
   std::vector<std::string> stop_strings;
-  bool ignore_end_tokens = false;  // bans them
-  int num_top_logprobs = -1;       // as in kernels::SampleSettings
-  bool cache_prompt = true;
+  bool ignore_end_tokens = false;                      // bans them
+  int num_top_logprobs = -1;                           // as in kernels::SampleSettings
+  bool cache_prompt = true;                            // false neither reuses a cached prefix nor leaves one
+  std::shared_ptr<const ConstraintSource> constraint;  // or null
+  std::vector<TokenId> end_tokens;                     // empty for the model's own
+  // Also gives the log-probability of each prompt token but the first, with num_top_logprobs (0 or more) alternatives.
+  bool scores_prompt = false;
 };
 
 struct TokenEvent {
@@ -61,6 +67,8 @@ struct Finish {
 };
 
 struct Output {
+  // For Request::scores_prompt: each once, in order, before any generated token. They have no text.
+  std::vector<TokenEvent> prompt_tokens;
   std::vector<TokenEvent> tokens;  // an end token is among them
   std::optional<Finish> finish;    // comes once, last
 };

@@ -24,6 +24,12 @@ class BackendError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Memory could not be had. Nothing is broken, and what was there before is still there.
+class OutOfMemory : public BackendError {
+ public:
+  using BackendError::BackendError;
+};
+
 struct DeviceInfo {
   std::string backend;  // "reference", "cpu" or "cuda"
   std::string name;     // "NVIDIA H100 80GB HBM3", "AVX2, 8 threads"
@@ -48,8 +54,9 @@ class Region {
 
   [[nodiscard]] virtual std::byte* data() const = 0;
   // Backs the first `num_bytes`, rounded up to kRegionGranuleBytes, and gives back the rest. New memory reads as zero.
-  // Growing may be done while steps are queued; shrinking waits for them.
-  virtual void resize(size_t num_bytes) = 0;
+  // Growing may be done while steps are queued; shrinking waits for them, and may keep the rest of a large mapping.
+  // Returns the bytes now held. Throws OutOfMemory.
+  virtual size_t resize(size_t num_bytes) = 0;
 };
 
 inline constexpr size_t kRegionGranuleBytes = size_t{2} << 20U;
@@ -79,31 +86,39 @@ struct KernelTime {
   double seconds = 0;
 };
 
-// Used by one thread at a time. Ops are queued in order and may run later; none allocates device memory.
-// A step is: set_step, ops (directly or inside replay), sample, and later collect.
-class Backend {
+// What a plan needs to know of a backend. It touches no device, so there can be one for a device that is not here.
+class Sizer {
  public:
-  Backend() = default;
-  Backend(const Backend&) = delete;
-  Backend& operator=(const Backend&) = delete;
-  virtual ~Backend() = default;
+  Sizer() = default;
+  Sizer(const Sizer&) = delete;
+  Sizer& operator=(const Sizer&) = delete;
+  virtual ~Sizer() = default;
 
   [[nodiscard]] virtual DeviceInfo info() const = 0;
-  // As the driver reports it; empty for the host.
-  [[nodiscard]] virtual std::optional<DeviceMemory> memory() const = 0;
   [[nodiscard]] virtual DType activation_type() const = 0;  // F32 or F16
 
-  // Sizes, in multiples of 256 bytes. They touch no device, and throw BackendError for a shape that it cannot run.
+  // In multiples of 256 bytes. They throw BackendError for a shape that the backend cannot run.
   [[nodiscard]] virtual size_t matrix_bytes(const MatrixSpec& spec) const = 0;
   [[nodiscard]] virtual size_t kv_page_bytes(const AttentionShape& shape) const = 0;
   [[nodiscard]] virtual size_t delta_state_bytes(const DeltaNetShape& shape) const = 0;
   [[nodiscard]] virtual WorkspaceBytes workspace_bytes(const StepLimits& limits) const = 0;
+};
+
+// Used by one thread at a time. Ops are queued in order and may run later; none allocates device memory.
+// A step is: set_step, ops (directly or inside replay), sample, and later collect. Earlier steps may be collected, and
+// the drafts that came before it read, at any point of it.
+class Backend : public Sizer {
+ public:
+  // As the driver reports it; empty for the host. This alone may be called from any thread.
+  [[nodiscard]] virtual std::optional<DeviceMemory> memory() const = 0;
 
   // Addresses only, until the region is resized. It must not outlive the backend.
   [[nodiscard]] virtual std::unique_ptr<Region> reserve(size_t max_bytes) = 0;
   // Both wait for queued ops and for the copy.
   virtual void upload(void* destination, std::span<const std::byte> source) = 0;
   virtual void download(std::span<std::byte> destination, const void* source) = 0;
+  // Queued like an op, but between steps. The two ranges are apart, and aligned to 256 bytes.
+  virtual void copy(void* destination, const void* source, size_t num_bytes) = 0;
 
   // Comes before any load_matrix or step. `workspace` is workspace_bytes(limits).device of zeroed memory. Calling it
   // again starts afresh: recorded replays and uncollected results are dropped.
@@ -120,6 +135,8 @@ class Backend {
 
   // residual = the table's row for each token.
   virtual void embed(const Matrix& table, const Stream& stream) = 0;
+  // Leaves the residual as it is, and does the rest of what an op that writes the stream does.
+  virtual void normalize(const Stream& stream, int width) = 0;
   // output[rows][padded_width] = matrix * input + bias. `bias` is [num_outputs] or null, and null if gated.
   virtual void project(const Matrix& matrix, const float* bias, Activations input, Activations output) = 0;
   // residual += matrix * input + bias.
@@ -136,7 +153,7 @@ class Backend {
   // Keeps each run's last kInvariantRows rows.
   virtual void remember(const HiddenRows& hidden) = 0;
   virtual void draft(const DraftOp& op) = 0;
-  // Waits for queued ops. Element i is draft i + 1; those that no op has chosen are unspecified.
+  // Waits for the ops that chose them. Element i is draft i + 1; those that no op has chosen are unspecified.
   [[nodiscard]] virtual std::array<Draft, kMaxDrafts> read_drafts(int slot) = 0;
 
   // Ends a step, with one request for each output row (perhaps none). It may overwrite the logits.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/gpu.h"
 
 namespace outrider::kernels {
 
@@ -21,5 +22,8 @@ std::unique_ptr<Backend> make_cpu_backend(int num_threads, const std::string& in
 // Loads the CUDA module that lies beside the program and runs a kernel on the device. Throws BackendError with the
 // reason if there is no module, no driver, no such device or no code for it.
 std::unique_ptr<Backend> make_cuda_backend(int device_index);
+
+// The sizes that a CUDA backend on this GPU would give. It needs the module, but no driver. Throws BackendError.
+std::unique_ptr<Sizer> make_cuda_sizer(const GpuFacts& gpu);
 
 }  // namespace outrider::kernels

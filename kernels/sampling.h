@@ -23,6 +23,7 @@ struct TokenAdjustment {
 };
 
 // The chain, in llama-server's order. Tokens rank by logit, and a tie goes to the lower id. NaN counts as -infinity.
+//  0. A token that the request does not allow gets -infinity, whatever step 1 would make of it.
 //  1. logit += bias. Where count > 0: logit = logit > 0 ? logit / repeat_penalty : logit * repeat_penalty, and then
 //     logit -= count * frequency_penalty + presence_penalty.
 //  2. Keep the best top_k; of those, the fewest whose softmax (at temperature 1) sums to top_p or more; of those, the
@@ -48,19 +49,30 @@ struct SampleSettings {
   int32_t draft_index = 0;
   // This many of the slot's drafts on the device, ending with number draft_index, add one each to their counts.
   int32_t num_counted_drafts = 0;
+  // Scoring a prompt: if not negative, this is the choice, whatever the chain says, and kLastSampled stays as it is.
+  TokenId scored_token = -1;
 };
 
 struct SampleRequest {
   SampleSettings settings;
   std::vector<TokenAdjustment> adjustments;  // each token at most once, so no more than the vocabulary holds
+  // Empty allows all. Otherwise mask_words(vocabulary) long, and token t is allowed if bit t % 32 of word t / 32 is
+  // set.
+  std::vector<uint32_t> allowed;
 };
+
+constexpr int mask_words(int vocab_size) { return (vocab_size + 31) / 32; }
+
+OUTRIDER_HOST_DEVICE constexpr bool is_allowed(const uint32_t* mask, TokenId token) {
+  return ((mask[token / 32] >> (static_cast<uint32_t>(token) % 32)) & 1U) != 0;
+}
 
 struct TokenLogprob {
   TokenId token = 0;
   float logprob = 0;
 };
 
-// Log-probabilities are those of the model's own logits, before step 1.
+// Log-probabilities are those of the model's own logits, before step 0.
 struct SampleResult {
   TokenLogprob chosen;
   std::vector<TokenLogprob> top;  // best first

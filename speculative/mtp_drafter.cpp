@@ -14,7 +14,8 @@ class MtpDrafter final : public engine::Drafter {
       : info_(std::move(info)),
         head_(std::get<MtpHead>(description.parts)),
         network_(file, description, target),
-        hidden_{network_.buffers.normed, network_.model.width, target.caches.slots.view(target.plan.slots.num_layers)} {
+        hidden_{network_.buffers.normed, network_.model.width,
+                target.caches.slots.view(target.plan.slots.first_draft_layer())} {
     target.decoder.set_upkeep([this] { keep_up(); });
   }
 

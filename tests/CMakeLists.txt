@@ -16,7 +16,8 @@ function(outrider_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-foreach(folder config kernels engine engine/formats engine/text speculative server server/chat server/hub)
+foreach(folder config kernels engine engine/formats engine/grammar engine/machine engine/memory engine/text speculative
+               server server/api server/chat server/hub server/monitor)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

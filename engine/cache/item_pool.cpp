@@ -5,12 +5,8 @@
 
 namespace outrider::engine {
 
-ItemPool::ItemPool(const PoolLayout& layout, Purpose purpose, kernels::Backend& backend, Ledger& ledger)
-    : layout_(layout), buffer_(backend, ledger, purpose, layout.num_bytes(), Buffer::Backing::kOnDemand) {}
-
-kernels::PoolView ItemPool::view(int layer) const {
-  return {buffer_.data() + layout_.layer_offset(layer), layout_.item_bytes()};
-}
+ItemPool::ItemPool(const PoolLayout& layout, Purpose purpose, Sites sites, Ledger& ledger)
+    : storage_(layout, purpose, sites, ledger) {}
 
 int ItemPool::allocate() {
   if (num_free() == 0) throw std::logic_error("allocating from a full pool");
@@ -41,9 +37,7 @@ void ItemPool::release(int item) {
 void ItemPool::grow_ahead(int num_items) { back(std::min(num_used_ + num_items, capacity())); }
 
 void ItemPool::back(int num_items) {
-  const size_t needed_bytes = num_items * layout_.item_bytes();
-  if (needed_bytes <= buffer_.backed_bytes()) return;
-  buffer_.resize(std::max(needed_bytes, buffer_.backed_bytes() + kPoolGrowthBytes));
+  if (!storage_.back(num_items)) throw kernels::OutOfMemory("there is no memory left for a sequence's state");
 }
 
 }  // namespace outrider::engine

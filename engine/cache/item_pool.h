@@ -6,24 +6,21 @@
 #include <queue>
 #include <vector>
 
-#include "engine/memory/buffer.h"
-#include "engine/memory/plan.h"
+#include "engine/memory/pool_storage.h"
 
 namespace outrider::engine {
-
-// Mapping memory takes about a millisecond however little is mapped.
-inline constexpr size_t kPoolGrowthBytes = size_t{64} << 20U;
 
 // Numbered items of one size. The lowest free one goes first, so that memory is needed only for a prefix of the pool.
 // Items are counted references, so that sequences can share them.
 class ItemPool {
  public:
-  ItemPool(const PoolLayout& layout, Purpose purpose, kernels::Backend& backend, Ledger& ledger);
+  ItemPool(const PoolLayout& layout, Purpose purpose, Sites sites, Ledger& ledger);
 
-  [[nodiscard]] int capacity() const { return layout_.num_items; }
+  [[nodiscard]] int capacity() const { return storage_.layout().num_items; }
   [[nodiscard]] int num_used() const { return num_used_; }
   [[nodiscard]] int num_free() const { return capacity() - num_used_; }
-  [[nodiscard]] kernels::PoolView view(int layer) const;
+  [[nodiscard]] kernels::PoolView view(int layer) const { return storage_.view(layer); }
+  [[nodiscard]] PoolStorage& storage() { return storage_; }
 
   // One must be free. It holds whatever its last user left.
   [[nodiscard]] int allocate();
@@ -36,20 +33,22 @@ class ItemPool {
  private:
   void back(int num_items);
 
-  PoolLayout layout_;
-  Buffer buffer_;
+  PoolStorage storage_;
   std::vector<int> num_references_;  // for each item up to the highest ever used
   std::priority_queue<int, std::vector<int>, std::greater<>> released_;
   int num_used_ = 0;
 };
 
 struct Caches {
-  Caches(const PoolLayout& page_layout, const PoolLayout& slot_layout, kernels::Backend& backend, Ledger& ledger)
-      : pages(page_layout, Purpose::kKvCache, backend, ledger),
-        slots(slot_layout, Purpose::kRecurrentState, backend, ledger) {}
+  Caches(const PoolLayout& page_layout, const PoolLayout& slot_layout, const PoolLayout& snapshot_layout, Sites sites,
+         Ledger& ledger)
+      : pages(page_layout, Purpose::kKvCache, sites, ledger),
+        slots(slot_layout, Purpose::kRecurrentState, sites, ledger),
+        snapshots(snapshot_layout, Purpose::kSnapshots, sites, ledger) {}
 
-  ItemPool pages;  // kPageTokens tokens of every attention layer
-  ItemPool slots;  // one for each running sequence, even where the model has no recurrent state
+  ItemPool pages;      // kPageTokens tokens of every attention layer
+  ItemPool slots;      // one for each running sequence, even where the model has no recurrent state
+  ItemPool snapshots;  // copies of slots, from which a cached prefix goes on
 };
 
 }  // namespace outrider::engine

@@ -13,9 +13,9 @@ Buffer::Buffer(kernels::Backend& backend, Ledger& ledger, Purpose purpose, size_
 
 void Buffer::resize(size_t num_bytes) {
   const size_t target_bytes = std::min(charged_bytes(num_bytes), max_bytes_);
-  if (target_bytes == backed_bytes()) return;
-  region_->resize(target_bytes);
-  charge_.set(target_bytes);
+  if (target_bytes == size_bytes_) return;
+  charge_.set(region_->resize(target_bytes));
+  size_bytes_ = target_bytes;
 }
 
 }  // namespace outrider::engine

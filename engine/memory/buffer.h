@@ -24,13 +24,14 @@ class Buffer {
 
   // Null if it can hold nothing.
   [[nodiscard]] std::byte* data() const { return region_ ? region_->data() : nullptr; }
-  [[nodiscard]] size_t backed_bytes() const { return charge_.num_bytes(); }
-  // Backs the first `num_bytes`, or all if there are fewer, and gives back the rest.
+  [[nodiscard]] size_t backed_bytes() const { return size_bytes_; }
+  // Backs the first `num_bytes`, or all if there are fewer, and gives back the rest. Throws kernels::OutOfMemory.
   void resize(size_t num_bytes);
 
  private:
   size_t max_bytes_;
-  Charge charge_;
+  size_t size_bytes_ = 0;
+  Charge charge_;  // for what the region holds, which may be more after shrinking
   std::unique_ptr<kernels::Region> region_;
 };
 

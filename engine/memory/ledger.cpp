@@ -16,6 +16,8 @@ std::string_view purpose_name(Purpose purpose) {
       return "kv_cache";
     case Purpose::kRecurrentState:
       return "recurrent_state";
+    case Purpose::kSnapshots:
+      return "snapshots";
     case Purpose::kDrafts:
       return "drafts";
   }

@@ -13,7 +13,7 @@
 
 namespace outrider::engine {
 
-enum class Purpose { kWeights, kActivations, kWorkspace, kStaging, kKvCache, kRecurrentState, kDrafts };
+enum class Purpose { kWeights, kActivations, kWorkspace, kStaging, kKvCache, kRecurrentState, kSnapshots, kDrafts };
 
 // As metrics spell it.
 std::string_view purpose_name(Purpose purpose);

@@ -12,6 +12,8 @@ namespace {
 constexpr int kDefaultSequences = 4;
 constexpr int kGpuRowTile = 256;
 constexpr int kMaxVerifiedRows = 256;  // past this, products are bound by arithmetic and drafts cannot pay
+constexpr int kMinOutputs = 64;        // the prompt tokens that a step can score
+constexpr int kSnapshotsPerSequence = 8;
 constexpr int kMaxContextTokens = 1 << 26;
 constexpr int kMinFittedContextTokens = 1024;  // with less, a refusal serves the operator better
 constexpr size_t kAlignmentBytes = 256;
@@ -98,7 +100,7 @@ kernels::StepLimits choose_limits(const ModelDescription& model, const config::E
 
   return {.max_rows = max_rows,
           .max_runs = max_runs,
-          .max_outputs = max_runs,
+          .max_outputs = std::max(max_runs, std::min(max_rows, kMinOutputs)),
           .max_context_tokens = context_tokens,
           .max_matrix_inputs = max_matrix_inputs(model),
           .vocab_size = model.vocab_size,
@@ -111,7 +113,7 @@ kernels::StepLimits choose_limits(const ModelDescription& model, const config::E
 int make_room_for_drafts(kernels::StepLimits& limits, const DraftNeeds& draft) {
   const int max_drafts = std::min({draft.max_drafts, kernels::kMaxDrafts, limits.max_rows - 1});
   limits.max_outputs =
-      std::max(limits.max_runs, std::min({kMaxVerifiedRows, limits.max_rows, limits.max_runs * (1 + max_drafts)}));
+      std::max(limits.max_outputs, std::min({kMaxVerifiedRows, limits.max_rows, limits.max_runs * (1 + max_drafts)}));
   if (limits.delta_net) limits.delta_net->max_drafts = max_drafts;
   if (draft.network != nullptr) {
     limits.max_matrix_inputs = std::max(limits.max_matrix_inputs, max_matrix_inputs(*draft.network));
@@ -153,6 +155,9 @@ Plan plan_with_context(const ModelDescription& model, const DraftNeeds& draft, c
                       limits.delta_net ? backend.delta_state_bytes(*limits.delta_net) : 0},
             .drafts = {.max_drafts = max_drafts}};
   if (draft.network != nullptr) lay_out_drafter(plan, draft, backend);
+  plan.snapshots = plan.slots;
+  const int num_snapshots = limits.max_runs * settings.memory.snapshots_per_sequence.value_or(kSnapshotsPerSequence);
+  plan.snapshots.num_items = plan.slots.item_bytes() > 0 ? num_snapshots : 0;
   return plan;
 }
 

@@ -8,16 +8,11 @@
 #include <vector>
 
 #include "config/engine_settings.h"
+#include "engine/machine/machine.h"
 #include "engine/models/description.h"
 #include "kernels/backend.h"
 
 namespace outrider::engine {
-
-// The settings cannot be met. The message gives the cause and the remedy.
-class SettingsError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 // Offsets into one buffer, in the order of the description's lists.
 struct WeightsLayout {
@@ -37,20 +32,27 @@ struct ActivationsLayout {
   size_t num_bytes = 0;
 };
 
-// An item (a KV page, or a slot of recurrent state) holds its layers end to end, and then the drafter's part.
+// An item (a KV page, or a slot of recurrent state) holds its layers end to end, and then the drafter's part. Where a
+// model is split, the host's layers come first in the numbering, and lie in a buffer of their own.
 struct PoolLayout {
   int num_items = 0;
-  int num_layers = 0;
+  int num_layers = 0;  // on the main device
   size_t layer_bytes = 0;
   int num_draft_layers = 0;
   size_t draft_layer_bytes = 0;
+  int num_host_layers = 0;
+  size_t host_layer_bytes = 0;
 
-  // The drafter's layers are numbered on from the target's.
+  [[nodiscard]] int first_draft_layer() const { return num_host_layers + num_layers; }
+  // These three are of the main device's buffer.
   [[nodiscard]] size_t layer_offset(int layer) const {
-    return std::min(layer, num_layers) * layer_bytes + std::max(layer - num_layers, 0) * draft_layer_bytes;
+    return std::min(layer - num_host_layers, num_layers) * layer_bytes +
+           std::max(layer - first_draft_layer(), 0) * draft_layer_bytes;
   }
-  [[nodiscard]] size_t item_bytes() const { return layer_offset(num_layers + num_draft_layers); }
+  [[nodiscard]] size_t item_bytes() const { return layer_offset(first_draft_layer() + num_draft_layers); }
   [[nodiscard]] size_t num_bytes() const { return num_items * item_bytes(); }
+  [[nodiscard]] size_t host_item_bytes() const { return num_host_layers * host_layer_bytes; }
+  [[nodiscard]] size_t host_bytes() const { return num_items * host_item_bytes(); }
 };
 
 // What a drafter asks of the plan. The default is no drafter.
@@ -81,6 +83,7 @@ struct Plan {
   kernels::WorkspaceBytes workspace;
   PoolLayout pages;
   PoolLayout slots;
+  PoolLayout snapshots;  // laid out as slots are; none where a slot holds nothing
   DraftsLayout drafts;
 
   // With both pools full.

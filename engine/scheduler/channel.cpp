@@ -13,6 +13,7 @@ class ChannelReader final : public Generation {
   ~ChannelReader() override { channel_->close(); }
 
   Output take() override { return channel_->take(); }
+  void stop() override { channel_->stop(); }
 
  private:
   std::shared_ptr<Channel> channel_;
@@ -41,6 +42,11 @@ Output Channel::take() {
   const std::lock_guard lock(output_mutex_);
   if (is_full_.exchange(false)) doorbell_->ring();
   return std::exchange(output_, {});
+}
+
+void Channel::stop() {
+  is_stopped_ = true;
+  doorbell_->ring();
 }
 
 void Channel::close() {

@@ -37,8 +37,10 @@ class Channel {
   void write(Output output);
   [[nodiscard]] bool is_full() const { return is_full_; }
   [[nodiscard]] bool is_closed() const { return is_closed_; }
+  [[nodiscard]] bool is_stopped() const { return is_stopped_; }
 
   [[nodiscard]] Output take();
+  void stop();
   // Once it returns, on_output is not called again.
   void close();
 
@@ -48,6 +50,7 @@ class Channel {
   Output output_;
   std::atomic<bool> is_full_ = false;
   std::atomic<bool> is_closed_ = false;
+  std::atomic<bool> is_stopped_ = false;
   // Recursive, and the callback shared, because the callback may drop the last owner of the Generation.
   std::recursive_mutex callback_mutex_;
   std::shared_ptr<const std::function<void()>> on_output_;

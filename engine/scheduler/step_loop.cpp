@@ -95,7 +95,11 @@ void StepLoop::take_news() {
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     Job& job = *next->second;
     job.sequence().is_paused = job.channel()->is_full();
-    const bool is_cancelled = job.channel()->is_closed();
+    if (job.channel()->is_stopped()) {
+      deliveries_.push_back(
+          {job.channel(), next->first, {.finish = job.finish(FinishReason::kStopString, Clock::now())}});
+    }
+    const bool is_cancelled = job.channel()->is_closed() || job.channel()->is_stopped();
     if (is_cancelled) scheduler_.remove(job.sequence());
     next = is_cancelled ? jobs_.erase(next) : std::next(next);
   }

@@ -12,17 +12,29 @@ namespace outrider::engine {
 
 class Stepper {
  public:
-  // `forward` queues the model's pass over the backend's current step, and returns where the logits will be.
-  Stepper(kernels::Backend& backend, std::function<float*()> forward)
-      : backend_(backend), forward_(std::move(forward)) {}
+  // Queues the model's pass over the backend's current step, which has this layout. Returns where the logits will be.
+  using Forward = std::function<float*(const kernels::StepLayout&)>;
+
+  // `waits_for_host` where the CPU runs a part of the pass, so that it does not return before most of it has run.
+  Stepper(kernels::Backend& backend, Forward forward, bool waits_for_host = false)
+      : backend_(backend), forward_(std::move(forward)), waits_for_host_(waits_for_host) {}
 
   [[nodiscard]] kernels::Backend& backend() const { return backend_; }
   // A second step only pays where the device can work on the first meanwhile.
-  [[nodiscard]] int max_queued_steps() const { return backend_.is_asynchronous() ? kernels::kMaxQueuedSteps : 1; }
+  [[nodiscard]] int max_queued_steps() const {
+    return backend_.is_asynchronous() && !waits_for_host_ ? kernels::kMaxQueuedSteps : 1;
+  }
+
+  // A step is launched in two halves, so that token masks can be worked out while its pass runs.
+  void begin(const kernels::StepLayout& layout) {
+    backend_.set_step(layout);
+    logits_ = forward_(layout);
+  }
+  void sample(std::span<const kernels::SampleRequest> samples) { backend_.sample(logits_, samples); }
 
   void launch(const kernels::StepLayout& layout, std::span<const kernels::SampleRequest> samples) {
-    backend_.set_step(layout);
-    backend_.sample(forward_(), samples);
+    begin(layout);
+    sample(samples);
   }
 
   // Waits for the oldest step launched.
@@ -30,7 +42,9 @@ class Stepper {
 
  private:
   kernels::Backend& backend_;
-  std::function<float*()> forward_;
+  Forward forward_;
+  bool waits_for_host_;
+  float* logits_ = nullptr;
 };
 
 }  // namespace outrider::engine

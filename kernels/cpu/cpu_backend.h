@@ -56,6 +56,7 @@ class CpuBackend final : public HostBackend {
   void set_step(const StepLayout& layout) override;
 
   void embed(const Matrix& table, const Stream& stream) override;
+  void normalize(const Stream& stream, int width) override;
   void project(const Matrix& matrix, const float* bias, Activations input, Activations output) override;
   void project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) override;
   void attention(const AttentionOp& op) override;
@@ -103,7 +104,6 @@ class CpuBackend final : public HostBackend {
   void multiply_strips(const Product& product, int first_strip, int end_strip) const;
   void multiply_rows(const Matrix& matrix, const float* bias, const float* input, std::span<const int> rows,
                      float* output, int output_width, const float* weights = nullptr);
-  void norm_stream(const Stream& stream, int width);
 
   void prepare_attention_row(const AttentionOp& op, int row) const;
   void attend(const AttentionOp& op, const QueryTile& tile) const;

@@ -97,7 +97,7 @@ void CpuBackend::experts(const ExpertsOp& op) {
   });
   add_down_products(std::span(down_products_).first(num_routed), workspace_.expert_hidden, num_rows * shape.num_used);
   if (has_shared) add_down_products(std::span(down_products_).last(1), workspace_.shared_hidden, num_rows);
-  norm_stream(op.stream, shape.width);
+  normalize(op.stream, shape.width);
 }
 
 }  // namespace outrider::kernels::cpu

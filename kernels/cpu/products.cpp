@@ -133,7 +133,7 @@ void CpuBackend::read_matrix_row(const Matrix& matrix, int row, std::span<float>
   packed(matrix).read_row(row, values);
 }
 
-void CpuBackend::norm_stream(const Stream& stream, int width) {
+void CpuBackend::normalize(const Stream& stream, int width) {
   for_ranges(step().num_rows(), min_rows_per_task(width), [&](int first, int end) {
     for (int row = first; row < end; ++row) reference::finish_stream_row(stream, row, width);
   });
@@ -144,7 +144,7 @@ void CpuBackend::embed(const Matrix& table, const Stream& stream) {
   pool().for_each(step().num_rows(), [&](int row) {
     read_matrix_row(table, step().tokens[row], std::span(row_at(stream.residual, row, width), width));
   });
-  norm_stream(stream, width);
+  normalize(stream, width);
 }
 
 void CpuBackend::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
@@ -154,7 +154,7 @@ void CpuBackend::project(const Matrix& matrix, const float* bias, Activations in
 void CpuBackend::project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) {
   multiply_rows(matrix, bias, floats(input), step_rows(), stream.residual, matrix.spec().num_outputs(),
                 stream.replaces ? nullptr : ones_.data());
-  norm_stream(stream, matrix.spec().num_outputs());
+  normalize(stream, matrix.spec().num_outputs());
 }
 
 void CpuBackend::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {

@@ -112,10 +112,12 @@ TokenId choose(const VectorKernels& kernels, std::span<const float> logits, cons
 SampleResult CpuBackend::sample_row(std::span<float> logits, const SampleRequest& request) const {
   const SampleSettings& settings = request.settings;
   for (float& logit : logits) logit = reference::without_nan(logit);
-  if (settings.num_top_logprobs < 0) {
-    reference::adjust_logits(logits, request);
-    return {.chosen = {.token = choose(kernels_, logits, settings)}};
-  }
+  const auto choose_in = [&](std::span<float> scratch) {
+    if (settings.scored_token >= 0) return settings.scored_token;
+    reference::adjust_logits(scratch, request);
+    return choose(kernels_, scratch, settings);
+  };
+  if (settings.num_top_logprobs < 0) return {.chosen = {.token = choose_in(logits)}};
 
   Candidates top = best_tokens(logits, std::max(settings.num_top_logprobs, 1));
   std::ranges::sort(top, kRanksBefore);
@@ -126,13 +128,8 @@ SampleResult CpuBackend::sample_row(std::span<float> logits, const SampleRequest
   SampleResult result;
   if (settings.num_top_logprobs > 0) std::ranges::transform(top, std::back_inserter(result.top), with_logprob);
 
-  Candidates originals;
-  originals.reserve(request.adjustments.size());
-  for (const TokenAdjustment& adjustment : request.adjustments)
-    originals.push_back({logits[adjustment.token], adjustment.token});
-  reference::adjust_logits(logits, request);
-  const TokenId choice = choose(kernels_, logits, settings);
-  for (const Candidate& original : originals) logits[original.token] = original.logit;
+  std::vector<float> scratch(logits.begin(), logits.end());
+  const TokenId choice = choose_in(scratch);
   result.chosen = with_logprob({logits[choice], choice});
   return result;
 }

@@ -79,7 +79,42 @@ StepCounts graph_sizes(const StepCounts& counts, const StepLimits& limits) {
           .num_split_rows = std::min(num_rows, max_short_rows(limits))};
 }
 
-class CudaBackend final : public Backend {
+// The sizes depend on the device only through its number of multiprocessors.
+template <typename Base>
+class CudaSizes : public Base {
+ public:
+  [[nodiscard]] DType activation_type() const final { return DType::kF16; }
+  [[nodiscard]] size_t matrix_bytes(const MatrixSpec& spec) const final {
+    return PackedMatrix(spec, nullptr).num_bytes();
+  }
+  [[nodiscard]] size_t kv_page_bytes(const AttentionShape& shape) const final { return attention_page_bytes(shape); }
+  [[nodiscard]] size_t delta_state_bytes(const DeltaNetShape& shape) const final { return delta_slot_bytes(shape); }
+
+  [[nodiscard]] WorkspaceBytes workspace_bytes(const StepLimits& limits) const final {
+    StepContext step{.limits = limits};
+    Carver carver;
+    carve_workspace(step, num_multiprocessors(), carver);
+    return {carver.used_bytes(), Repacker::staging_bytes(limits.max_matrix_inputs) + Sampler::staging_bytes(limits) +
+                                     kMaxQueuedSteps * plan_bytes(limits) + drafts_bytes(limits)};
+  }
+
+ private:
+  [[nodiscard]] virtual int num_multiprocessors() const = 0;
+};
+
+class CudaSizer final : public CudaSizes<Sizer> {
+ public:
+  explicit CudaSizer(GpuFacts gpu) : gpu_(std::move(gpu)) {}
+
+  [[nodiscard]] DeviceInfo info() const override { return {"cuda", gpu_.name, "cuda:" + std::to_string(gpu_.index)}; }
+
+ private:
+  [[nodiscard]] int num_multiprocessors() const override { return gpu_.num_multiprocessors; }
+
+  GpuFacts gpu_;
+};
+
+class CudaBackend final : public CudaSizes<Backend> {
  public:
   explicit CudaBackend(int device_index)
       : device_index_(device_index), properties_(open_device(device_index)), queue_(properties_) {}
@@ -105,22 +140,7 @@ class CudaBackend final : public Backend {
     return memory;
   }
 
-  [[nodiscard]] DType activation_type() const override { return DType::kF16; }
   [[nodiscard]] bool is_asynchronous() const override { return true; }
-
-  [[nodiscard]] size_t matrix_bytes(const MatrixSpec& spec) const override {
-    return PackedMatrix(spec, nullptr).num_bytes();
-  }
-  [[nodiscard]] size_t kv_page_bytes(const AttentionShape& shape) const override { return attention_page_bytes(shape); }
-  [[nodiscard]] size_t delta_state_bytes(const DeltaNetShape& shape) const override { return delta_slot_bytes(shape); }
-
-  [[nodiscard]] WorkspaceBytes workspace_bytes(const StepLimits& limits) const override {
-    StepContext step{.limits = limits};
-    Carver carver;
-    carve_workspace(step, properties_.multiProcessorCount, carver);
-    return {carver.used_bytes(), Repacker::staging_bytes(limits.max_matrix_inputs) + Sampler::staging_bytes(limits) +
-                                     kMaxQueuedSteps * plan_bytes(limits) + drafts_bytes(limits)};
-  }
 
   [[nodiscard]] std::unique_ptr<Region> reserve(size_t max_bytes) override {
     return make_region(device_index_, max_bytes, queue_);
@@ -132,6 +152,12 @@ class CudaBackend final : public Backend {
 
   void download(std::span<std::byte> destination, const void* source) override {
     copy_and_wait(destination.data(), source, destination.size(), cudaMemcpyDeviceToHost);
+  }
+
+  void copy(void* destination, const void* source, size_t num_bytes) override {
+    choose_device();
+    queue_.fence();
+    check(cudaMemcpyAsync(destination, source, num_bytes, cudaMemcpyDeviceToDevice, queue_.stream()), "copying");
   }
 
   void prepare(const StepLimits& limits, std::byte* workspace) override {
@@ -192,6 +218,8 @@ class CudaBackend final : public Backend {
     launch_norm(step_, stream, table.spec().num_inputs);
   }
 
+  void normalize(const Stream& stream, int width) override { launch_norm(step_, stream, width); }
+
   void project(const Matrix& matrix, const float* bias, Activations input, Activations output) override {
     launch_product(step_, matrix, bias, input.data, step_.sizes.num_rows,
                    {output.data, padded_width(matrix.spec().num_outputs()), Epilogue::kStoreHalf});
@@ -243,6 +271,8 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  [[nodiscard]] int num_multiprocessors() const override { return properties_.multiProcessorCount; }
+
   // The choice belongs to the calling thread, and the backend may move between threads.
   void choose_device() const { check(cudaSetDevice(device_index_), "choosing the device"); }
 
@@ -272,4 +302,13 @@ class CudaBackend final : public Backend {
 extern "C" __attribute__((visibility("default"))) void outrider_make_cuda_backend(
     int device_index, std::unique_ptr<outrider::kernels::Backend>& backend) {
   backend = std::make_unique<outrider::kernels::cuda::CudaBackend>(device_index);
+}
+
+extern "C" __attribute__((visibility("default"))) void outrider_make_cuda_sizer(
+    const outrider::kernels::GpuFacts& gpu, std::unique_ptr<outrider::kernels::Sizer>& sizer) {
+  sizer = std::make_unique<outrider::kernels::cuda::CudaSizer>(gpu);
+}
+
+extern "C" __attribute__((visibility("default"))) void outrider_describe_cuda_build(OutriderCudaBuild& build) {
+  build = {CUDART_VERSION, "90a", ""};
 }

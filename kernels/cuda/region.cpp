@@ -38,7 +38,7 @@ class DeviceRegion final : public Region {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers
   [[nodiscard]] std::byte* data() const override { return reinterpret_cast<std::byte*>(base_); }
 
-  void resize(size_t num_bytes) override {
+  size_t resize(size_t num_bytes) override {
     num_bytes = round_up(num_bytes, kRegionGranuleBytes);
     if (num_bytes > max_bytes_) throw BackendError("a region cannot grow past the addresses reserved for it");
     check(cudaSetDevice(device_index_), "choosing the device");
@@ -46,14 +46,25 @@ class DeviceRegion final : public Region {
       queue_.synchronize();
       unmap_from(num_bytes);
     } else if (num_bytes > size_bytes_) {
-      while (mapped_bytes_ < num_bytes) map_next(std::min(num_bytes - mapped_bytes_, kMaxMappingBytes));
+      map_up_to(num_bytes);
       queue_.fence();
       check(cudaMemsetAsync(data() + size_bytes_, 0, num_bytes - size_bytes_, queue_.stream()), "zeroing memory");
     }
     size_bytes_ = num_bytes;
+    return mapped_bytes_;
   }
 
  private:
+  void map_up_to(size_t num_bytes) {
+    const size_t old_bytes = mapped_bytes_;
+    try {
+      while (mapped_bytes_ < num_bytes) map_next(std::min(num_bytes - mapped_bytes_, kMaxMappingBytes));
+    } catch (const BackendError&) {
+      unmap_from(old_bytes);
+      throw;
+    }
+  }
+
   void map_next(size_t num_bytes) {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;

@@ -9,8 +9,10 @@ namespace outrider::kernels::cuda {
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // an error that is not sticky must not be blamed on the next call too
-  throw BackendError(std::string("CUDA failed at ") + action + ": " + cudaGetErrorString(status) + " (error " +
-                     std::to_string(status) + ")");
+  const std::string message = std::string("CUDA failed at ") + action + ": " + cudaGetErrorString(status) + " (error " +
+                              std::to_string(status) + ")";
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  throw BackendError(message);
 }
 
 // The runtime's error numbers are the driver's.

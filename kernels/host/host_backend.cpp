@@ -15,7 +15,7 @@ size_t whole_granules(size_t num_bytes) {
 
 [[noreturn]] void throw_memory_error(const std::string& action, size_t num_bytes) {
   const std::string reason = std::generic_category().message(errno);
-  throw BackendError("cannot " + action + " " + std::to_string(num_bytes >> 20U) + " MiB of host memory: " + reason);
+  throw OutOfMemory("cannot " + action + " " + std::to_string(num_bytes >> 20U) + " MiB of host memory: " + reason);
 }
 
 class HostRegion final : public Region {
@@ -34,7 +34,7 @@ class HostRegion final : public Region {
     return static_cast<std::byte*>(mapping_) + (whole_granules(address) - address);
   }
 
-  void resize(size_t num_bytes) override {
+  size_t resize(size_t num_bytes) override {
     const size_t wanted = whole_granules(num_bytes);
     if (wanted > max_bytes_) throw BackendError("a region cannot grow past its reservation");
     if (wanted > backed_bytes_) {
@@ -47,6 +47,7 @@ class HostRegion final : public Region {
       }
     }
     backed_bytes_ = wanted;
+    return backed_bytes_;
   }
 
  private:
@@ -127,6 +128,10 @@ void HostBackend::download(std::span<std::byte> destination, const void* source)
   std::copy_n(static_cast<const std::byte*>(source), destination.size(), destination.begin());
 }
 
+void HostBackend::copy(void* destination, const void* source, size_t num_bytes) {
+  std::copy_n(static_cast<const std::byte*>(source), num_bytes, static_cast<std::byte*>(destination));
+}
+
 void HostBackend::prepare(const StepLimits& limits, std::byte* /*workspace*/) {
   limits_ = limits;
   slots_.assign(limits.max_runs, {});
@@ -184,7 +189,7 @@ void HostBackend::sample(float* logits, std::span<const SampleRequest> requests)
     if (settings.draft_index > 0) {
       results[i].stands = results[i - 1].stands && results[i - 1].chosen.token == step_.tokens[step_.output_rows[i]];
     }
-    if (results[i].stands) slots_[settings.slot].last_sampled = results[i].chosen.token;
+    if (results[i].stands && settings.scored_token < 0) slots_[settings.slot].last_sampled = results[i].chosen.token;
   }
   results_.push_back(std::move(results));
 }

@@ -65,6 +65,7 @@ class HostBackend : public Backend {
   [[nodiscard]] std::unique_ptr<Region> reserve(size_t max_bytes) final;
   void upload(void* destination, std::span<const std::byte> source) final;
   void download(std::span<std::byte> destination, const void* source) final;
+  void copy(void* destination, const void* source, size_t num_bytes) final;
 
   void prepare(const StepLimits& limits, std::byte* workspace) override;
   void set_step(const StepLayout& layout) override;

@@ -58,7 +58,7 @@ void ReferenceBackend::experts(const ExpertsOp& op) {
   for (int expert = 0; expert < shape.num_experts; ++expert)
     add_expert(*op.gate_up, *op.down, expert, routed_rows[expert]);
   if (shape.shared_width > 0) add_expert(*op.shared_gate_up, *op.shared_down, 0, shared_rows);
-  norm_stream(op.stream, width);
+  normalize(op.stream, width);
 }
 
 }  // namespace outrider::kernels

@@ -105,7 +105,7 @@ void ReferenceBackend::multiply_dense_rows(const Matrix& matrix, std::span<const
   std::ranges::copy(multiply(matrix, 0, nullptr, input), output);
 }
 
-void ReferenceBackend::norm_stream(const Stream& stream, int width) {
+void ReferenceBackend::normalize(const Stream& stream, int width) {
   for (int row = 0; row < step().num_rows(); ++row) reference::finish_stream_row(stream, row, width);
 }
 
@@ -115,7 +115,7 @@ void ReferenceBackend::embed(const Matrix& table, const Stream& stream) {
     const std::span values(row_at(stream.residual, row, width), width);
     read_matrix_row(table, step().tokens[row], values);
   }
-  norm_stream(stream, width);
+  normalize(stream, width);
 }
 
 void ReferenceBackend::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
@@ -131,7 +131,7 @@ void ReferenceBackend::project_into_stream(const Matrix& matrix, const float* bi
   const std::vector<float> result = multiply(matrix, 0, bias, first_rows(input, step().num_rows(), matrix));
   for (size_t i = 0; i < result.size(); ++i)
     stream.residual[i] = result[i] + (stream.replaces ? 0 : stream.residual[i]);
-  norm_stream(stream, matrix.spec().num_outputs());
+  normalize(stream, matrix.spec().num_outputs());
 }
 
 void ReferenceBackend::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {

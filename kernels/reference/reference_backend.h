@@ -19,6 +19,7 @@ class ReferenceBackend : public HostBackend {
                                                     std::byte* storage) override;
 
   void embed(const Matrix& table, const Stream& stream) override;
+  void normalize(const Stream& stream, int width) override;
   void project(const Matrix& matrix, const float* bias, Activations input, Activations output) override;
   void project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) override;
   // With a null output it only writes the cache, which spares a test the square of a long context.
@@ -35,7 +36,6 @@ class ReferenceBackend : public HostBackend {
  private:
   // [rows][num_outputs] = one expert's matrix * input + bias, for input [rows][num_inputs].
   std::vector<float> multiply(const Matrix& matrix, int expert, const float* bias, std::span<const float> input);
-  void norm_stream(const Stream& stream, int width);
 };
 
 }  // namespace outrider::kernels

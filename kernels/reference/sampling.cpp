@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "kernels/reference/reference_backend.h"
 
@@ -59,6 +60,10 @@ void reference::adjust_logits(std::span<float> logits, const SampleRequest& requ
   for (const TokenAdjustment& it : request.adjustments) {
     logits[it.token] = adjusted(logits[it.token], it.bias, it.count, request.settings);
   }
+  if (request.allowed.empty()) return;
+  for (TokenId token = 0; token < std::ssize(logits); ++token) {
+    if (!is_allowed(request.allowed.data(), token)) logits[token] = -std::numeric_limits<float>::infinity();
+  }
 }
 
 float reference::draw_score(const Candidate& candidate, float best_logit, const SampleSettings& settings) {
@@ -71,7 +76,8 @@ SampleResult ReferenceBackend::sample_row(std::span<float> logits, const SampleR
   std::vector<float> adjusted_logits(logits.begin(), logits.end());
   reference::adjust_logits(adjusted_logits, request);
   SampleResult result;
-  result.chosen.token = choose(adjusted_logits, request.settings);
+  const TokenId scored = request.settings.scored_token;
+  result.chosen.token = scored >= 0 ? scored : choose(adjusted_logits, request.settings);
   if (request.settings.num_top_logprobs < 0) return result;
 
   const double best = std::ranges::max(logits);

@@ -1,6 +1,10 @@
 // The routes. Each throws ApiError for a bad request.
 #pragma once
 
+#include <span>
+#include <string_view>
+
+#include "server/api/error.h"
 #include "server/api/field.h"
 #include "server/api/service.h"
 #include "server/http/handler.h"
@@ -11,7 +15,25 @@ struct Call {
   const Service& service;
   Field body;  // an object for POST, and absent for GET
   const http::Wake& wake;
+  const http::Request& request;  // lives only until the route returns
 };
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  http::Reply (*serve)(const Call&);
+  bool needs_key = true;
+};
+
+// Those that generate, tokenize or describe the model.
+[[nodiscard]] std::span<const Route> dialect_routes();
+
+// Parses the body and runs the route. Whatever a bad request or a full queue throws becomes a response.
+[[nodiscard]] http::Reply serve_route(const Route& route, const Service& service, const http::Request& request,
+                                      const http::Wake& wake);
+
+// In the shape that the clients of this path read.
+[[nodiscard]] http::Response word_error(std::string_view path, const ApiError& error);
 
 // native.cpp
 http::Reply post_completion(const Call& call);
@@ -23,8 +45,5 @@ http::Reply get_props(const Call& call);
 http::Reply post_chat_completions(const Call& call);
 http::Reply post_text_completions(const Call& call);
 http::Reply get_models(const Call& call);
-
-// metrics.cpp
-http::Reply get_metrics(const Call& call);
 
 }  // namespace outrider::server::api

@@ -6,12 +6,12 @@
 
 #include "config/server_flags.h"
 #include "engine/loaded_model.h"
-#include "server/api/router.h"
 #include "server/api/service.h"
 #include "server/cli/commands.h"
 #include "server/cli/model_source.h"
 #include "server/cli/stop_request.h"
 #include "server/http/server.h"
+#include "server/service/router.h"
 #include "speculative/drafters.h"
 #include "speculative/policy_setup.h"
 
@@ -50,7 +50,8 @@ int run_serve(const std::vector<std::string>& arguments) {
   spdlog::info("listening on {}", listener.url());
 
   resolve_model_path(engine_settings);
-  const auto model = engine::load_model(engine_settings, engine::choose_backend, speculative::find_drafter);
+  const auto model =
+      engine::load_model(engine_settings, engine::LoadOptions{.find_drafter = speculative::find_drafter});
   engine = engine::start_engine(model, on_device_failure, speculative::prepare_drafting(*model, engine_settings.draft));
   service.emplace(*engine, engine_settings, settings);
   if (!service->chat_template.parsed) {

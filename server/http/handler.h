@@ -1,6 +1,7 @@
 // What the HTTP server asks of the application. Nothing here depends on Beast or Asio.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -18,6 +19,8 @@ struct Request {
   std::string authorization;  // these two headers, or empty
   std::string x_api_key;
   std::string body;
+  std::string id;  // for logs: letters, digits and dashes
+  std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 };
 
 struct Response {

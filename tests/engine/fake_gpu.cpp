@@ -17,12 +17,22 @@ void FakeGpu::queue(Op op) { open_.ops.push_back(std::move(op)); }
 void FakeGpu::prepare(const StepLimits& limits, std::byte* workspace) { inner_->prepare(limits, workspace); }
 
 void FakeGpu::set_step(const StepLayout& layout) {
-  close_drafting_pass();
+  close_open_ops();
   open_ = {layout};
 }
 
-void FakeGpu::close_drafting_pass() {
-  if (open_.layout.is_drafting && !open_.ops.empty()) queued_.push_back({open_.layout, std::exchange(open_.ops, {})});
+void FakeGpu::close_open_ops() {
+  if (!open_.ops.empty()) queued_.push_back({open_.layout, std::exchange(open_.ops, {})});
+}
+
+void FakeGpu::run_all() {
+  close_open_ops();
+  while (!queued_.empty()) run_oldest();
+}
+
+void FakeGpu::copy(void* destination, const void* source, size_t num_bytes) {
+  close_open_ops();
+  queued_.push_back({{}, {[=, this](const StepLayout&) { inner_->copy(destination, source, num_bytes); }}});
 }
 
 void FakeGpu::run_oldest() {
@@ -30,7 +40,7 @@ void FakeGpu::run_oldest() {
   queued_.pop_front();
   inner_->set_step(step.layout);
   for (const Op& op : step.ops) op(inner_->step());
-  if (step.layout.is_drafting) return;
+  if (!step.is_ended) return;
   inner_->sample(step.logits, step.requests);
   results_.push_back(inner_->collect());
 }
@@ -46,6 +56,10 @@ void FakeGpu::replay(int key, const std::function<void()>& ops) {
 
 void FakeGpu::embed(const Matrix& table, const Stream& stream) {
   queue([=, this, &table](const StepLayout&) { inner_->embed(table, stream); });
+}
+
+void FakeGpu::normalize(const Stream& stream, int width) {
+  queue([=, this](const StepLayout&) { inner_->normalize(stream, width); });
 }
 
 void FakeGpu::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
@@ -85,8 +99,7 @@ void FakeGpu::draft(const DraftOp& op) {
 }
 
 std::array<Draft, kMaxDrafts> FakeGpu::read_drafts(int slot) {
-  close_drafting_pass();
-  while (!queued_.empty()) run_oldest();
+  run_all();
   return inner_->read_drafts(slot);
 }
 
@@ -98,7 +111,8 @@ void FakeGpu::sample(float* logits, std::span<const SampleRequest> requests) {
   if (tamper) tamper(open_.requests);
   ++num_steps;
   num_rows += open_.layout.num_rows();
-  queued_.push_back(std::move(open_));
+  open_.is_ended = true;
+  queued_.push_back(std::exchange(open_, {}));
   most_queued_steps = std::max(most_queued_steps, ++num_uncollected_steps_);
 }
 

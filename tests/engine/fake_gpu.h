@@ -40,12 +40,15 @@ class FakeGpu : public kernels::Backend {
   kernels::WorkspaceBytes workspace_bytes(const kernels::StepLimits& /*limits*/) const override { return {1024, 512}; }
 
   std::unique_ptr<kernels::Region> reserve(size_t max_bytes) override { return inner_->reserve(max_bytes); }
-  void upload(void* destination, std::span<const std::byte> source) override { inner_->upload(destination, source); }
+  void upload(void* destination, std::span<const std::byte> source) override {
+    run_all();
+    inner_->upload(destination, source);
+  }
   void download(std::span<std::byte> destination, const void* source) override {
-    close_drafting_pass();
-    while (!queued_.empty()) run_oldest();
+    run_all();
     inner_->download(destination, source);
   }
+  void copy(void* destination, const void* source, size_t num_bytes) override;
   void prepare(const kernels::StepLimits& limits, std::byte* workspace) override;
   std::unique_ptr<kernels::Matrix> load_matrix(const kernels::MatrixSpec& spec, std::span<const kernels::HostRows> rows,
                                                std::byte* storage) override {
@@ -55,6 +58,7 @@ class FakeGpu : public kernels::Backend {
   void set_step(const kernels::StepLayout& layout) override;
   void replay(int key, const std::function<void()>& ops) override;
   void embed(const kernels::Matrix& table, const kernels::Stream& stream) override;
+  void normalize(const kernels::Stream& stream, int width) override;
   void project(const kernels::Matrix& matrix, const float* bias, kernels::Activations input,
                kernels::Activations output) override;
   void project_into_stream(const kernels::Matrix& matrix, const float* bias, kernels::Activations input,
@@ -78,9 +82,11 @@ class FakeGpu : public kernels::Backend {
     std::vector<Op> ops;
     float* logits = nullptr;
     std::vector<kernels::SampleRequest> requests;
+    bool is_ended = false;  // by sampling
   };
 
-  void close_drafting_pass();
+  void close_open_ops();
+  void run_all();
   void run_oldest();
 
   std::unique_ptr<kernels::HostBackend> inner_;

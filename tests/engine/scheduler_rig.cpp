@@ -78,8 +78,8 @@ SchedulerRig::SchedulerRig(const RigSettings& rig_settings)
       tokenizer(toy_tokenizer_metadata()),
       backend(settings.is_asynchronous),
       caches({pages_for(settings.context_tokens), 1, kPageTokens * sizeof(TokenId)}, {settings.max_sequences, 1, 256},
-             prepared(backend, settings), ledger),
-      stepper(backend, [this] { return forward(); }),
+             {}, prepared(backend, settings), ledger),
+      stepper(backend, [this](const kernels::StepLayout&) { return forward(); }),
       drafter(settings.drafts.max_drafts > 0 ? std::make_unique<FakeDrafter>(settings.drafts, backend, caches)
                                              : nullptr),
       loop(stepper, caches, settings.budget, {tokenizer, {}, settings.context_tokens}, drafter.get(),

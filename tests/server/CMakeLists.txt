@@ -1,4 +1,4 @@
-outrider_test(server_test SOURCES http_server_test.cpp router_test.cpp LIBRARIES outrider_api)
+outrider_test(server_test SOURCES http_server_test.cpp router_test.cpp LIBRARIES outrider_service)
 
 add_library(failing_gpu MODULE failing_gpu_module.cpp)
 target_link_libraries(failing_gpu PRIVATE outrider_reference)

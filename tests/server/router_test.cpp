@@ -1,5 +1,5 @@
 // The routes over an engine whose device fails, and over chat templates that the tiny models do not have.
-#include "server/api/router.h"
+#include "server/service/router.h"
 
 #include <algorithm>
 #include <utility>
@@ -37,8 +37,10 @@ class FailingGeneration final : public engine::Generation {
                  .top_logprobs = std::vector<kernels::TokenLogprob>(std::max(0, request.num_top_logprobs))}) {}
 
   engine::Output take() override {
-    return {std::move(tokens_), {{.reason = engine::FinishReason::kError, .detail = "device lost"}}};
+    return {.tokens = std::move(tokens_),
+            .finish = {{.reason = engine::FinishReason::kError, .detail = "device lost"}}};
   }
+  void stop() override {}
 
  private:
   std::vector<engine::TokenEvent> tokens_;

@@ -4,7 +4,8 @@
 
 #include "engine/text/utf8.h"
 #include "server/api/error.h"
-#include "server/api/routes.h"
+#include "server/monitor/recorder.h"
+#include "server/monitor/routes.h"
 
 namespace outrider::server::api {
 namespace {
@@ -109,3 +110,12 @@ http::Reply get_metrics(const Call& call) {
 }
 
 }  // namespace outrider::server::api
+
+namespace outrider::server::monitor {
+
+std::span<const api::Route> monitor_routes() {
+  static constexpr api::Route kMetrics{"GET", "/metrics", api::get_metrics};
+  return {&kMetrics, 1};
+}
+
+}  // namespace outrider::server::monitor
