@@ -10,6 +10,7 @@
 #include "config/server_settings.h"
 #include "engine/engine.h"
 #include "server/chat/chat_template.h"
+#include "server/monitor/recorder.h"
 
 namespace outrider::server::api {
 
@@ -21,7 +22,7 @@ struct ParsedTemplate {
   std::string error;  // why there is none
 };
 
-// Immutable once made.
+// Immutable once made, but for what the recorder counts.
 struct Service {
   Service(engine::Engine& loaded_engine, const config::EngineSettings& engine_settings,
           config::ServerSettings server_settings);
@@ -39,6 +40,7 @@ struct Service {
   size_t longest_token_bytes = 1;
   ParsedTemplate chat_template;
   ParsedTemplate tool_chat_template;  // the same, unless the model has one named tool_use
+  mutable monitor::Recorder recorder;
 };
 
 }  // namespace outrider::server::api

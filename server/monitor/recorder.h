@@ -8,6 +8,8 @@
 
 namespace outrider::server::monitor {
 
+struct RequestTotals;
+
 // Safe to use from many threads, and cheap enough for every token.
 class Recorder {
  public:
@@ -25,6 +27,8 @@ class Recorder {
 
   // `route` is a path from the table of routes or "other", never a client's text.
   void note_response(std::string_view route, int status);
+
+  [[nodiscard]] RequestTotals totals() const;
 
  private:
   struct Impl;
