@@ -4,7 +4,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8>=10.40)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 outrider_library(outrider_text
-  SOURCES added_tokens.cpp merger.cpp nfc.cpp recipe.cpp splitter.cpp text_stream.cpp tokenizer.cpp utf8.cpp
+  SOURCES added_tokens.cpp infill_tokens.cpp merger.cpp nfc.cpp recipe.cpp splitter.cpp text_stream.cpp tokenizer.cpp utf8.cpp
           vocabulary.cpp
   PUBLIC outrider_formats
   PRIVATE Boost::headers PkgConfig::PCRE2 PkgConfig::UTF8PROC)

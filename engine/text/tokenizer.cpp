@@ -30,7 +30,8 @@ struct Tokenizer::Impl {
         splitter(recipe.split_patterns),
         merger(metadata, vocabulary),
         bos(vocabulary.read_id(metadata, tokenizer_keys::kBos)),
-        eos(vocabulary.read_id(metadata, tokenizer_keys::kEos)) {}
+        eos(vocabulary.read_id(metadata, tokenizer_keys::kEos)),
+        infill_tokens(find_infill_tokens(metadata, vocabulary)) {}
 
   // A run holds no added token.
   void encode_run(std::string_view run, bool begins_text, std::vector<TokenId>& tokens) const {
@@ -74,6 +75,7 @@ struct Tokenizer::Impl {
   Merger merger;
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
+  InfillTokens infill_tokens;
 };
 
 Tokenizer::Tokenizer(const Metadata& metadata) : impl_(std::make_unique<const Impl>(metadata)) {}
@@ -109,5 +111,6 @@ std::optional<TokenId> Tokenizer::bos() const { return impl_->bos; }
 std::optional<TokenId> Tokenizer::eos() const { return impl_->eos; }
 bool Tokenizer::adds_bos() const { return impl_->recipe.add_bos && impl_->bos.has_value(); }
 const std::vector<TokenId>& Tokenizer::end_tokens() const { return impl_->vocabulary.end_tokens(); }
+const InfillTokens& Tokenizer::infill_tokens() const { return impl_->infill_tokens; }
 
 }  // namespace outrider::engine

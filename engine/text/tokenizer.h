@@ -10,6 +10,7 @@
 
 #include "engine/formats/metadata.h"
 #include "engine/text/byte_range.h"
+#include "engine/text/infill_tokens.h"
 #include "kernels/dtype.h"
 
 namespace outrider::engine {
@@ -44,6 +45,7 @@ class Tokenizer {
   [[nodiscard]] bool adds_bos() const;
   // End of text, end of turn and their like.
   [[nodiscard]] const std::vector<TokenId>& end_tokens() const;
+  [[nodiscard]] const InfillTokens& infill_tokens() const;
 
  private:
   struct Impl;
