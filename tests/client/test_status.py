@@ -57,4 +57,5 @@ def test_metrics_count_tokens_and_memory(server):
     assert after["llamacpp:predicted_tokens_seconds"] > 0
     weights = [size for name, size in after.items() if name.startswith("outrider_memory") and '"weights"' in name]
     assert sum(weights) > 1e6
-    assert server.metrics() == after
+    changed = {name for name, value in server.metrics().items() if after.get(name) != value}
+    assert all(name.startswith("outrider_memory_measured_bytes") for name in changed)  # the system's own figure
