@@ -1,5 +1,4 @@
 // outrider bench
-#include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <iostream>
 
@@ -15,24 +14,20 @@ int run_bench(const std::vector<std::string>& arguments) {
   constexpr int kMaxClients = 4096;
   config::EngineSettings settings;
   BenchOptions options;
-  CLI::App app("Measure a model's prefill and decode rates on random tokens.", "outrider bench");
-  config::add_engine_flags(app, settings);
-  app.add_option("--prompts", options.prompt_tokens,
-                 "Prompt lengths for one client (default 714 5614 16814; 0 for none)")
-      ->type_name("N")
-      ->check(CLI::Range(0, kMaxTokens).description(""));
-  app.add_option("--clients", options.client_counts, "Numbers of clients at once (default 8 32; 0 for none)")
-      ->type_name("N")
-      ->check(CLI::Range(0, kMaxClients).description(""));
-  app.add_option("--client-prompt", options.client_prompt_tokens, "Each of those clients' prompt length (default 512)")
-      ->type_name("N")
-      ->check(CLI::Range(1, kMaxTokens).description(""));
-  app.add_option("--n-predict", options.num_predict, "Tokens to generate for each prompt (default 512)")
-      ->type_name("N")
-      ->check(CLI::Range(2, kMaxTokens).description(""));
-  app.add_flag("--profile", options.profile, "Also time single steps, and each kernel in them");
-  app.add_flag("--json", options.json, "Print one JSON object a line");
-  if (const std::optional<int> status = config::parse_flags(app, arguments)) return *status;
+  config::FlagSet flags("outrider bench", "Measure a model's prefill and decode rates on random tokens.");
+  flags.add_integers("--prompts", "Prompt lengths for one client (default 714 5614 16814; 0 for none)",
+                     options.prompt_tokens, 0, kMaxTokens);
+  flags.add_integers("--clients", "Numbers of clients at once (default 8 32; 0 for none)", options.client_counts, 0,
+                     kMaxClients);
+  flags.add_integer("--client-prompt", "Each of those clients' prompt length (default 512)",
+                    options.client_prompt_tokens, 1, kMaxTokens);
+  flags.add_integer("--n-predict", "Tokens to generate for each prompt (default 512)", options.num_predict, 2,
+                    kMaxTokens);
+  flags.add_switch("--profile", "Also time single steps, and each kernel in them", options.profile);
+  flags.add_switch("--json", "Print one JSON object a line", options.json);
+  config::add_engine_flags(flags, settings);
+  if (const std::optional<int> status = config::parse_flags(flags, arguments)) return *status;
+  for (const std::string& note : flags.notes()) std::cerr << note << '\n';
 
   std::erase(options.prompt_tokens, 0);
   std::erase(options.client_counts, 0);

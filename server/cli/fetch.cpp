@@ -1,7 +1,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "config/engine_flags.h"
+#include "config/flag_set.h"
 #include "server/cli/commands.h"
 #include "server/hub/fetch_model.h"
 

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <string_view>
 
-#include "config/engine_flags.h"
+#include "config/flag_set.h"
 #include "server/cli/commands.h"
 
 namespace outrider::cli {
@@ -34,6 +34,7 @@ void print_commands(std::ostream& out) {
 
 int run(const std::vector<std::string>& arguments) {
   if (arguments.empty()) {
+    if (config::environment_has_settings()) return run_serve(arguments);  // as containers start llama-server
     print_commands(std::cerr);
     return config::kUsageError;
   }

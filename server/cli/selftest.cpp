@@ -1,11 +1,10 @@
 #include "kernels/selftest/selftest.h"
 
-#include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <iostream>
 #include <random>
 
-#include "config/engine_flags.h"
+#include "config/flag_set.h"
 #include "server/cli/commands.h"
 
 namespace outrider::cli {
@@ -14,15 +13,17 @@ int run_selftest(const std::vector<std::string>& arguments) {
   namespace selftest = kernels::selftest;
   selftest::Options options{.seed = std::random_device()()};
   bool only_lists = false;
-  CLI::App app("Compare every op of every backend that is present with the reference.", "outrider selftest");
-  app.add_option("--seed", options.seed, "Seed of the test data (default: a new one, which is printed)");
-  app.add_option("--backend", options.backend, "Only this one, which must be present: cuda, cpu, or such as cpu-avx2");
-  app.add_option("--case", options.case_filter, "The case with this name, or else those whose names contain it");
-  app.add_flag("--small", options.small, "Only the small cases, which suit a sanitizer");
-  app.add_flag("--list", only_lists, "Print the cases' names and run nothing");
-  app.add_option("-t,--threads", options.num_threads, "Threads (default: one for each core)")
-      ->check(CLI::Range(1, 1024));
-  if (const auto status = config::parse_flags(app, arguments)) return *status;
+  config::FlagSet flags("outrider selftest", "Compare every op of every backend that is present with the reference.");
+  flags.add({"--seed", "N", "", "Seed of the test data (default: a new one, which is printed)",
+             [&options](const config::FlagValue& value) { options.seed = value.unsigned_integer(); }});
+  flags.add_text("--backend", "NAME", "Only this one, which must be present: cuda, cpu, or such as cpu-avx2",
+                 options.backend);
+  flags.add_text("--case", "NAME", "The case with this name, or else those whose names contain it",
+                 options.case_filter);
+  flags.add_switch("--small", "Only the small cases, which suit a sanitizer", options.small);
+  flags.add_switch("--list", "Print the cases' names and run nothing", only_lists);
+  flags.add_integer("-t --threads", "Threads (default: one for each core)", options.num_threads, 1, 1024);
+  if (const auto status = config::parse_flags(flags, arguments)) return *status;
 
   if (only_lists) {
     for (const std::string& name : selftest::case_names(options)) std::cout << name << '\n';

@@ -78,7 +78,7 @@ HubSettings settings_from_environment() {
     settings.endpoint = endpoint.substr(0, endpoint.find_last_not_of('/') + 1);
   }
   if (!is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) settings.token = find_token(hf_home);
-  settings.cache_folder = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hf_home / "hub");
+  settings.cache_folder = path_variable({"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hf_home / "hub");
   settings.ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   settings.offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
   settings.listing_timeout_s = seconds_variable("HF_HUB_ETAG_TIMEOUT", settings.listing_timeout_s);

@@ -38,7 +38,7 @@ def test_help_shows_flags_as_they_are_typed():
         (["fetch"], "Usage"),
         (["serve"], "-m PATH"),
         (["-m", "a", "-hf", "b/c"], "one model"),
-        (["-m", "a", "-ctk", "q8_0"], "unknown flag -ctk"),
+        (["-m", "a", "-ctk", "q8_0"], "-ctk is not supported"),
     ],
 )
 def test_bad_command_lines(arguments, cause):
