@@ -19,8 +19,8 @@ std::vector<std::string> cpu_instruction_sets();
 // 0 threads means one for each physical core that the process may use; an empty instruction set means the best.
 std::unique_ptr<Backend> make_cpu_backend(int num_threads, const std::string& instruction_set = {});
 
-// Loads the CUDA module that lies beside the program and runs a kernel on the device. Throws BackendError with the
-// reason if there is no module, no driver, no such device or no code for it.
+// Loads the CUDA module that has run a kernel on the device in a child process, trying that first if nothing has yet.
+// Throws BackendError with the cause, the versions found and the remedy.
 std::unique_ptr<Backend> make_cuda_backend(int device_index);
 
 // The sizes that a CUDA backend on this GPU would give. It needs the module, but no driver. Throws BackendError.

@@ -24,7 +24,7 @@ struct Pool {
   size_t total_bytes = 0;
   size_t reserve_bytes = 0;  // left to others
   size_t budget_bytes = 0;   // for this whole process, counting what it holds already
-  std::string limited_by;    // "MemAvailable", "the cgroup's limit", "--memory-limit", "the GPU's free memory"
+  std::string limited_by;    // "MemAvailable", "the cgroup's limit", "the GPU's free memory", or a flag
 };
 
 struct Machine {
@@ -34,8 +34,8 @@ struct Machine {
 };
 
 enum class GpuCheck : uint8_t {
-  kAsk,  // only asks the driver, which is quick. Where there is no GPU, --assume-device stands in for one
-  kRun,  // a GPU counts only if a kernel has run on it in a child process
+  kAsk,  // only asks the driver, which is quick. With --assume-device it describes that machine instead
+  kRun,  // a GPU counts only if a kernel has run on it in a child process; --assume-device only lowers budgets
 };
 
 // With -ngl 0 it never touches CUDA. If -ngl asks for layers and no GPU is usable, it throws SettingsError: with kRun,

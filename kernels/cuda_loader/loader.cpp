@@ -1,29 +1,52 @@
-// Loads the CUDA module at run time, so that the program starts on a machine without it or without a driver.
-#include <dlfcn.h>
-
-#include <filesystem>
-#include <string>
-
+// Loads a CUDA module at run time, so that the program starts on a machine without it or without a driver.
 #include "kernels/backends.h"
+#include "kernels/cuda_loader/faults.h"
 #include "kernels/cuda_loader/module.h"
+#include "kernels/cuda_loader/probe.h"
+#include "kernels/cuda_loader/shared_library.h"
 
 namespace outrider::kernels {
+namespace {
+
+std::filesystem::path module_that_runs(int device_index) {
+  const std::optional<PassedProbe> passed = passed_probe(device_index);
+  if (passed && passed->ran_kernel) return passed->module;
+  const GpuProbe probe = probe_gpu({.gpu_index = device_index});
+  if (probe.fault) throw BackendError(explain_fault(probe));
+  return probe.module;
+}
+
+// A GPU that is not here can be sized even by a module that has no code for it.
+std::filesystem::path module_that_sizes(const GpuFacts& gpu) {
+  const std::optional<PassedProbe> passed = passed_probe(gpu.index);
+  if (passed && passed->gpu_name == gpu.name) return passed->module;
+  std::vector<CudaModule> modules;
+  std::filesystem::path loadable;
+  for (const std::filesystem::path& path : find_modules()) {
+    const CudaModule& module = modules.emplace_back(read_module(path));
+    if (code_for(module, gpu.capability) != GpuCode::kNone) return path;
+    if (module.load_error.empty() && loadable.empty()) loadable = path;
+  }
+  if (!loadable.empty()) return loadable;
+  const GpuFault fault = no_module_fault(modules);
+  const std::string detail = modules.empty() ? "" : " (" + modules.front().load_error + ")";
+  throw BackendError(fault.cause + detail + "; " + fault.remedy);
+}
+
+}  // namespace
 
 std::unique_ptr<Backend> make_cuda_backend(int device_index) {
-  std::error_code error;
-  const std::filesystem::path path =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "liboutrider-cuda.so";
-  if (!std::filesystem::exists(path, error)) {
-    throw BackendError("there is no CUDA module at " + path.string() + "; build with the CUDA Toolkit installed");
-  }
-  // Never closed: backends, and exceptions that they threw, refer to its code until the program ends.
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = module == nullptr ? nullptr : dlsym(module, "outrider_make_cuda_backend");
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread
-  if (entry == nullptr) throw BackendError(std::string("the CUDA module does not load: ") + dlerror());
   std::unique_ptr<Backend> backend;
-  reinterpret_cast<decltype(&outrider_make_cuda_backend)>(entry)(device_index, backend);
+  const SharedLibrary module(module_that_runs(device_index));
+  module.function<decltype(outrider_make_cuda_backend)>("outrider_make_cuda_backend")(device_index, backend);
   return backend;
+}
+
+std::unique_ptr<Sizer> make_cuda_sizer(const GpuFacts& gpu) {
+  std::unique_ptr<Sizer> sizer;
+  const SharedLibrary module(module_that_sizes(gpu));
+  module.function<decltype(outrider_make_cuda_sizer)>("outrider_make_cuda_sizer")(gpu, sizer);
+  return sizer;
 }
 
 }  // namespace outrider::kernels

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 import socket
 import struct
@@ -10,6 +9,7 @@ import subprocess
 
 import pytest
 from live_server import BINARY, NGL, PATIENCE_S, LiveServer, wait_until
+from stand_in_gpu import stand_in_gpu
 from tiny_model import body, complete
 
 
@@ -120,10 +120,8 @@ def test_a_signal_stops_a_busy_server(model, how):
         assert waiting.getresponse().status == 503
 
 
-def test_a_device_failure_ends_the_server_with_status_1(model, tmp_path):
-    binary = shutil.copy(BINARY, tmp_path)  # it loads the module that lies beside it
-    shutil.copy(BINARY.parent / "tests" / "libfailing_gpu.so", tmp_path / "liboutrider-cuda.so")
-    with LiveServer("-m", model, "-c", 256, "-ngl", "all", binary=binary, exit_status=1) as server:
+def test_a_device_failure_ends_the_server_with_status_1(model):
+    with LiveServer("-m", model, "-c", 256, "-ngl", "all", env=stand_in_gpu(fatal_token=777), exit_status=1) as server:
         assert len(complete(server, n_predict=1)["tokens"]) == 1
         status, reply = server.request("/completion", body(prompt=[777]))
         assert (status, b"fallen off the bus" in reply) in [(500, True), (503, False)]  # the shutdown may come first

@@ -1,0 +1,14 @@
+# One folder serves as both LD_LIBRARY_PATH and OUTRIDER_MODULE_DIR: see tests/stand_in_gpu.py.
+function(outrider_stand_in target source file_name)
+  add_library(${target} MODULE ${source})
+  target_link_libraries(${target} PRIVATE outrider_options ${ARGN})
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${file_name} SUFFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/stand_in_gpu)
+endfunction()
+
+outrider_stand_in(stand_in_driver stand_in_driver.cpp libcuda.so.1)
+add_custom_command(TARGET stand_in_driver POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 $<TARGET_FILE_DIR:stand_in_driver>/libnvidia-ml.so.1)
+outrider_stand_in(stand_in_gpu stand_in_module.cpp liboutrider-cuda.so outrider_cpu ${CMAKE_DL_LIBS})
+add_dependencies(stand_in_gpu stand_in_driver)
