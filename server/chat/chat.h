@@ -13,6 +13,7 @@
 #include "config/server_settings.h"
 #include "engine/engine.h"
 #include "engine/grammar/compiler.h"
+#include "server/chat/chat_message.h"
 #include "server/chat/chat_template.h"
 #include "server/chat/reply_parser.h"
 
@@ -22,21 +23,6 @@ namespace outrider::server {
 class ChatError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
-};
-
-struct ToolCall {
-  std::string id;  // may be empty
-  std::string name;
-  std::string arguments;  // as the client replayed them: usually a JSON object, but perhaps cut off or empty
-};
-
-struct ChatMessage {
-  std::string role;  // system, developer, user, assistant or tool, in any order
-  std::string content;
-  std::optional<std::string> reasoning;
-  std::vector<ToolCall> calls;
-  std::string name;     // or empty
-  std::string call_id;  // of the call that a tool's message answers; or empty
 };
 
 enum class ToolChoice : uint8_t { kAuto, kNone, kRequired, kNamed };

@@ -11,4 +11,10 @@ class TemplateError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Rendering took too much time or memory, so trying again with a like conversation is no use.
+class TemplateLimitError : public TemplateError {
+ public:
+  using TemplateError::TemplateError;
+};
+
 }  // namespace outrider::server

@@ -1,0 +1,30 @@
+// Rewrites of a conversation, for templates that would refuse it or leave parts of it out. Each works in place where it
+// can, so that a longer conversation still begins with the same prompt.
+#pragma once
+
+#include <vector>
+
+#include "server/chat/chat_message.h"
+
+namespace outrider::server::chat {
+
+using History = std::vector<ChatMessage>;
+
+// The system messages at the start become one, and later ones become the user's.
+void keep_one_system_message(History& history);
+// Puts the system message at the start of the user's first.
+void fold_system_message(History& history);
+// Gives each call a message of its own, followed by its result.
+void separate_calls(History& history);
+// Gives each call an id of nine letters and digits, and each result its call's id and name. A result that answers no
+// call becomes the user's.
+void link_results(History& history);
+// Joins neighbours of one role, and lets the user speak first.
+void alternate_roles(History& history);
+// Results become the user's text, and calls the assistant's, in Hermes' syntax.
+void write_results_as_text(History& history);
+void write_calls_as_text(History& history);
+// For a template that takes reasoning in one field only, and refuses the markers of channels in any.
+void suit_channels(History& history);
+
+}  // namespace outrider::server::chat
