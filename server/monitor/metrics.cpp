@@ -1,8 +1,8 @@
-#include "server/monitor/metrics.h"
-
+// The metrics, by subject.
 #include <numeric>
 
 #include "server/monitor/exposition.h"
+#include "server/monitor/snapshot.h"
 
 namespace outrider::server::monitor {
 namespace {
