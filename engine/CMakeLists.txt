@@ -6,11 +6,12 @@ endforeach()
 
 find_package(spdlog REQUIRED)
 outrider_library(outrider_engine
-  SOURCES engine.cpp loaded_model.cpp
-          memory/buffer.cpp memory/ledger.cpp memory/plan.cpp memory/pool_storage.cpp
+  SOURCES deployment.cpp engine.cpp forecast.cpp hardware.cpp loaded_model.cpp
+          memory/buffer.cpp memory/fit.cpp memory/footprint.cpp memory/ledger.cpp memory/placement.cpp
+          memory/plan.cpp memory/pool_storage.cpp
           models/blocks.cpp models/decoder.cpp models/description.cpp models/header_reader.cpp
           models/layer_runner.cpp models/llama.cpp
           models/qwen.cpp models/qwen35.cpp models/rope.cpp models/weights.cpp
-  PUBLIC outrider_formats outrider_text outrider_kernels Threads::Threads
+  PUBLIC outrider_formats outrider_machine outrider_text outrider_kernels Threads::Threads
   PRIVATE spdlog::spdlog)
 add_subdirectory(scheduler)

@@ -18,6 +18,7 @@ struct DraftTarget {
   const Weights& weights;
   const Caches& caches;
   Decoder& decoder;
+  bool drops_page_cache = false;  // as in WeightsOptions
 };
 
 class DrafterSource {

@@ -4,7 +4,9 @@
 #include <thread>
 #include <utility>
 
+#include "engine/forecast.h"
 #include "engine/loaded_model.h"
+#include "engine/machine/memory_watch.h"
 #include "engine/scheduler/step_loop.h"
 
 namespace outrider::engine {
@@ -19,12 +21,23 @@ ModelInfo served_info(const LoadedModel& model, const Drafting& drafting) {
   return info;
 }
 
+// A device that has failed has no figure, and a scrape must still be answered.
+size_t device_bytes_in_use(const kernels::Backend& backend) {
+  try {
+    const std::optional<kernels::DeviceMemory> memory = backend.memory();
+    return memory ? memory->total_bytes - memory->free_bytes : 0;
+  } catch (const kernels::BackendError&) {
+    return 0;
+  }
+}
+
 class ThreadedEngine final : public Engine {
  public:
   ThreadedEngine(std::shared_ptr<LoadedModel> model, std::function<void(const std::string&)> on_fatal_error,
                  Drafting drafting)
       : model_(std::move(model)),
         info_(served_info(*model_, drafting)),
+        pools_(forecast_of(*model_).pools),
         on_fatal_error_(std::move(on_fatal_error)),
         loop_(model_->stepper, model_->caches,
               {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
@@ -44,6 +57,12 @@ class ThreadedEngine final : public Engine {
   EngineStats stats() const override {
     EngineStats stats = loop_.stats();
     stats.memory = model_->ledger.entries();
+    for (const PoolForecast& pool : pools_) {
+      stats.reserved_memory.insert(stats.reserved_memory.end(), pool.uses.begin(), pool.uses.end());
+      stats.pools.push_back({pool.pool.name, pool.pool.budget_bytes});
+    }
+    stats.pools.front().measured_bytes = resident_bytes();
+    stats.pools.back().measured_bytes += device_bytes_in_use(*model_->backend);
     return stats;
   }
 
@@ -68,6 +87,7 @@ class ThreadedEngine final : public Engine {
 
   std::shared_ptr<LoadedModel> model_;
   ModelInfo info_;
+  std::vector<PoolForecast> pools_;
   std::function<void(const std::string&)> on_fatal_error_;
   StepLoop loop_;
   std::atomic<bool> is_stopping_ = false;

@@ -1,14 +1,15 @@
 #include "engine/loaded_model.h"
 
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <map>
 
 #include "engine/concat.h"
+#include "engine/forecast.h"
 #include "engine/scheduler/job.h"
 #include "engine/scheduler/rehearsal.h"
-#include "kernels/backends.h"
 
 namespace outrider::engine {
 namespace {
@@ -46,27 +47,31 @@ std::string device_name(const kernels::Backend& backend) {
   return concat(device.pool == "host" ? device.backend : device.pool, " (", device.name, ")");
 }
 
-Plan plan_for(const ModelDescription& model, const config::EngineSettings& settings, const kernels::Backend& backend,
-              const DraftNeeds& draft) {
-  const std::optional<kernels::DeviceMemory> memory = backend.memory();
-  try {
-    return make_plan(model, settings, backend, memory ? std::optional(memory->free_bytes) : std::nullopt, draft);
-  } catch (const kernels::BackendError& error) {
-    throw ModelError(concat("it cannot run on ", device_name(backend), ": ", error.what()));
-  }
+kernels::Backend& prepared(kernels::Backend& backend, const kernels::StepLimits& limits, const Buffer& workspace) {
+  backend.prepare(limits, workspace.data());
+  return backend;
 }
 
-kernels::Backend& prepared(kernels::Backend& backend, const Plan& plan, const Buffer& workspace) {
-  backend.prepare(plan.limits, workspace.data());
-  return backend;
+// `bytes_before` is what earlier sites have loaded.
+WeightsOptions weights_options(const Deployment& deployment, const LoadOptions& options, size_t bytes_before) {
+  WeightsOptions result{.drops_page_cache = deployment.has_unified_pool() && deployment.fit.plan.uses_gpu};
+  if (!options.on_progress) return result;
+  const Plan& plan = deployment.fit.plan;
+  const auto total_bytes = static_cast<double>(plan.weights.num_bytes + plan.host.weights.num_bytes);
+  result.on_loaded = [&options, total_bytes, bytes_before](const PlacedMatrix& matrix) {
+    options.on_progress(static_cast<double>(bytes_before + matrix.offset + matrix.num_bytes) / total_bytes);
+  };
+  return result;
 }
 
 void log_outcome(const LoadedModel& model, const config::EngineSettings& settings, double seconds) {
   const ModelInfo& info = model.info;
   const Plan& plan = model.plan;
-  if (settings.context_tokens == 0 && info.context_tokens < info.trained_context_tokens) {
-    spdlog::warn(concat("the context is ", info.context_tokens, " tokens, because the model's own ",
-                        info.trained_context_tokens, " do not fit the GPU's free memory"));
+  if (const std::string& sacrifice = model.deployment.fit.sacrifice; !sacrifice.empty()) {
+    spdlog::warn(concat("the defaults do not fit the memory at hand, so this runs with ", sacrifice));
+  }
+  if (plan.snapshots.num_items == 0 && model.description.delta_net) {
+    spdlog::warn("there is no room for snapshots of recurrent state, so prompts are not reused");
   }
   if (info.context_tokens > info.trained_context_tokens) {
     spdlog::info(concat("-c lets one sequence run past the ", info.trained_context_tokens,
@@ -76,14 +81,19 @@ void log_outcome(const LoadedModel& model, const config::EngineSettings& setting
     spdlog::warn(concat("-np is lowered to ", info.max_sequences, ", because each sequence needs ",
                         kernels::kPageTokens, " tokens of -c and one row of -b and -ub"));
   }
-  const auto mebibytes = [](size_t num_bytes) { return charged_bytes(num_bytes) >> 20U; };
+  const int num_expert_layers = info.num_cpu_expert_layers;
   spdlog::info(concat("loaded ", info.architecture, " ", info.file_type, " on ", info.device, " in ",
-                      static_cast<int>(seconds * 1000), " ms: context ", info.context_tokens, " tokens, ",
-                      info.max_sequences, " sequences, ", plan.limits.max_rows, " rows a step"));
-  spdlog::info(concat("memory in MiB: weights ", mebibytes(plan.weights.num_bytes), ", activations ",
-                      mebibytes(plan.activations.num_bytes), ", workspace ", mebibytes(plan.workspace.device),
-                      ", KV cache up to ", mebibytes(plan.pages.num_bytes()), ", recurrent state up to ",
-                      mebibytes(plan.slots.num_bytes())));
+                      static_cast<int>(seconds * 1000), " ms: ", info.num_gpu_layers, " of ", info.num_layers,
+                      " layers on the GPU",
+                      num_expert_layers > 0 ? concat(" (", num_expert_layers, " with their experts on the CPU)") : "",
+                      ", context ", info.context_tokens, " tokens, ", info.max_sequences, " sequences, ",
+                      plan.snapshots.num_items, " snapshots, ", plan.limits.max_rows, " rows a step"));
+  for (const PoolForecast& pool : forecast_of(model).pools) {
+    std::string uses;
+    for (const MemoryUse& use : pool.uses) uses += concat(", ", use.purpose, " ", use.num_bytes >> 20U);
+    spdlog::info(concat("memory of ", pool.pool.name, " in MiB: up to ", pool.planned_bytes >> 20U, " of a budget of ",
+                        pool.pool.budget_bytes >> 20U, uses));
+  }
   if (model.drafter) {
     const DrafterInfo& drafter = model.drafter->info();
     spdlog::info(concat("drafting with ", drafter.name, ", up to ", drafter.max_drafts, " tokens a round, in ",
@@ -91,63 +101,76 @@ void log_outcome(const LoadedModel& model, const config::EngineSettings& setting
   }
 }
 
-}  // namespace
-
-std::unique_ptr<kernels::Backend> choose_backend(const config::EngineSettings& settings, int num_layers) {
-  const std::optional<int> num_gpu_layers = settings.num_gpu_layers;
-  if (num_gpu_layers == 0) return kernels::make_cpu_backend(settings.num_threads);
-  if (num_gpu_layers && *num_gpu_layers < num_layers) {
-    throw SettingsError(concat("-ngl ", *num_gpu_layers, " would split the model's ", num_layers,
-                               " layers between GPU and CPU, which is not supported; use -ngl ", num_layers,
-                               " for the GPU or -ngl 0 for the CPU"));
-  }
-  try {
-    return kernels::make_cuda_backend(0);
-  } catch (const kernels::BackendError& error) {
-    if (num_gpu_layers) {
-      throw SettingsError(
-          concat("-ngl asks for the GPU, but none is usable (", error.what(), "); -ngl 0 uses the CPU"));
-    }
-    spdlog::warn(concat("running on the CPU, because no GPU is usable: ", error.what()));
-    return kernels::make_cpu_backend(settings.num_threads);
-  }
+std::string fallback_cause(const Deployment& deployment) {
+  if (deployment.fit.plan.uses_gpu) return {};
+  return deployment.machine.gpu ? "not even one layer fits the GPU's budget" : deployment.machine.no_gpu_cause;
 }
 
-LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& settings,
-                         const BackendFactory& make_backend, const DrafterFinder& find_drafter)
-    : description(describe_model(file)),
+[[noreturn]] void throw_out_of_memory(const char* cause) {
+  throw SettingsError(concat("memory ran out while the model was loading (", cause,
+                             "); another process or a ulimit holds what the plan counted on, so free it, or lower "
+                             "--memory-limit"));
+}
+
+}  // namespace
+
+LoadedSite::LoadedSite(const ModelFile& file, const ModelDescription& model, const kernels::StepLimits& limits,
+                       size_t workspace_bytes, const WeightsLayout& layout, kernels::Backend& backend, Ledger& ledger,
+                       const WeightsOptions& options)
+    : workspace(backend, ledger, Purpose::kWorkspace, workspace_bytes),
+      weights(file, model, layout, prepared(backend, limits, workspace), ledger, options) {}
+
+LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& settings, const LoadOptions& options)
+    : memory_settings(settings.memory),
+      description(describe_model(file)),
       tokenizer(file.metadata()),
       info(read_info(file, description)),
-      drafter_source(find_drafter ? find_drafter(settings, file, description) : nullptr),
-      backend(make_backend(settings, static_cast<int>(description.layers.size()))),
-      plan(plan_for(description, settings, *backend, drafter_source ? drafter_source->needs() : DraftNeeds{})),
+      drafter_source(options.find_drafter ? options.find_drafter(settings, file, description) : nullptr),
+      deployment(deploy(file, description, drafter_source ? drafter_source->needs() : DraftNeeds{}, settings,
+                        options.find_hardware(settings))),
+      ledger(deployment.has_unified_pool() ? std::optional(deployment.machine.pools.front().name) : std::nullopt),
       staging(ledger, "host", Purpose::kStaging, plan.workspace.staging),
-      workspace(*backend, ledger, Purpose::kWorkspace, plan.workspace.device),
-      weights(file, description, plan.weights, prepared(*backend, plan, workspace), ledger),
-      caches(plan.pages, plan.slots, plan.snapshots, *backend, ledger),
-      decoder(description, weights, caches, plan, *backend, ledger),
-      drafter(drafter_source ? drafter_source->load({*backend, plan, ledger, weights, caches, decoder}) : nullptr),
-      stepper(*backend, [this](const kernels::StepLayout&) { return decoder.forward(); }) {
+      main(file, description, plan.limits, plan.workspace.device, plan.weights, *backend, ledger,
+           weights_options(deployment, options, 0)),
+      host(deployment.host ? std::make_unique<LoadedSite>(file, description, plan.limits, plan.host.workspace_bytes,
+                                                          plan.host.weights, *deployment.host, ledger,
+                                                          weights_options(deployment, options, plan.weights.num_bytes))
+                           : nullptr),
+      caches(plan.pages, plan.slots, plan.snapshots, deployment.sites(), ledger),
+      decoder(description, main.weights, host ? &host->weights : nullptr, caches, plan, deployment.sites(), ledger),
+      drafter(drafter_source ? drafter_source->load({*backend, plan, ledger, main.weights, caches, decoder,
+                                                     weights_options(deployment, {}, 0).drops_page_cache})
+                             : nullptr),
+      stepper(
+          *backend, [this](const kernels::StepLayout& layout) { return decoder.forward(layout); }, host != nullptr) {
   drafter_source.reset();
-  info.device = device_name(*backend);
-  info.context_tokens = plan.limits.max_context_tokens;
-  info.max_sequences = plan.limits.max_runs;
+  const Forecast forecast = forecast_of(*this);
+  info.device = device_name(*backend) + (host ? " and " + device_name(*deployment.host) : "");
+  info.context_tokens = forecast.context_tokens;
+  info.max_sequences = forecast.max_sequences;
+  info.num_layers = forecast.num_layers;
+  info.num_gpu_layers = forecast.num_gpu_layers;
+  info.num_cpu_expert_layers = forecast.num_cpu_expert_layers;
+  info.cpu_fallback_cause = fallback_cause(deployment);
 }
 
 std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const LoadOptions& options) {
-  return load_model(settings, choose_backend, options.find_drafter);
-}
-
-std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const BackendFactory& make_backend,
-                                        const DrafterFinder& find_drafter) {
   const Clock::time_point start = Clock::now();
   std::shared_ptr<LoadedModel> model;
   try {
-    model = std::make_shared<LoadedModel>(*open_model_file(settings.model_path), settings, make_backend, find_drafter);
-  } catch (const ModelError& error) {
-    throw ModelError(settings.model_path.string() + ": " + error.what());
+    model = naming_model(settings.model_path, [&] {
+      return std::make_shared<LoadedModel>(*open_model_file(settings.model_path), settings, options);
+    });
+    malloc_trim(0);  // the header's strings would otherwise stay resident
+    warm_up(model->stepper, model->caches, model->plan.limits);
+  } catch (const kernels::OutOfMemory& error) {
+    throw_out_of_memory(error.what());
+  } catch (const std::bad_alloc&) {
+    throw_out_of_memory("the heap could not grow");
   }
-  warm_up(model->stepper, model->caches, model->plan.limits);
+  if (const std::string& cause = model->info.cpu_fallback_cause; !cause.empty()) {
+    spdlog::warn(concat("running on the CPU, because no GPU is usable: ", cause));
+  }
   log_outcome(*model, settings, seconds_between(start, Clock::now()));
   return model;
 }

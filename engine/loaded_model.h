@@ -3,9 +3,11 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "engine/cache/item_pool.h"
+#include "engine/deployment.h"
 #include "engine/draft_policy.h"
 #include "engine/drafter_source.h"
 #include "engine/engine.h"
@@ -15,42 +17,57 @@
 
 namespace outrider::engine {
 
-using BackendFactory = std::function<std::unique_ptr<kernels::Backend>(const config::EngineSettings&, int num_layers)>;
+struct LoadOptions {
+  DrafterFinder find_drafter;
+  std::function<void(double)> on_progress;  // with the share of the weights that is loaded, on the loading thread
+  HardwareFinder find_hardware = engine::find_hardware;
+};
 
-// The GPU or the CPU, as -ngl asks. Throws SettingsError.
-std::unique_ptr<kernels::Backend> choose_backend(const config::EngineSettings& settings, int num_layers);
+// A backend that is prepared, and the weights on it.
+struct LoadedSite {
+  LoadedSite(const ModelFile& file, const ModelDescription& model, const kernels::StepLimits& limits,
+             size_t workspace_bytes, const WeightsLayout& layout, kernels::Backend& backend, Ledger& ledger,
+             const WeightsOptions& options);
 
-// Members are in the order of loading: the whole header is checked before there is a backend, and the whole plan
+  const Buffer workspace;
+  const Weights weights;
+};
+
+// Members are in the order of loading: the whole header is checked before the machine is looked at, and the whole plan
 // before there is a buffer. It keeps no reference to the file.
 struct LoadedModel {
-  LoadedModel(const ModelFile& file, const config::EngineSettings& settings, const BackendFactory& make_backend,
-              const DrafterFinder& find_drafter = {});
+  LoadedModel(const ModelFile& file, const config::EngineSettings& settings, const LoadOptions& options);
 
+  const config::MemorySettings memory_settings;
   const ModelDescription description;
   const Tokenizer tokenizer;
   ModelInfo info;
   std::unique_ptr<DrafterSource> drafter_source;  // only while loading
-  const std::unique_ptr<kernels::Backend> backend;
-  const Plan plan;
+  const Deployment deployment;
+  kernels::Backend* const backend = deployment.main.get();
+  const Plan& plan = deployment.fit.plan;
   Ledger ledger;
   const Charge staging;
-  const Buffer workspace;
-  const Weights weights;
+  const LoadedSite main;
+  const std::unique_ptr<const LoadedSite> host;  // null unless the model is split
   Caches caches;
   Decoder decoder;
   const std::unique_ptr<Drafter> drafter;  // or null; its upkeep is part of the decoder's pass
   Stepper stepper;
 };
 
-struct LoadOptions {
-  DrafterFinder find_drafter;
-  std::function<void(double)> on_progress;  // with the share of the weights that is loaded, on the loading thread
-};
+// Puts the model's path before the message of any ModelError.
+template <typename Work>
+auto naming_model(const std::filesystem::path& path, const Work& work) {
+  try {
+    return work();
+  } catch (const ModelError& error) {
+    throw ModelError(path.string() + ": " + error.what());
+  }
+}
 
-// Opens, loads and warms up. A ModelError's message starts with the model's path.
+// Opens, loads and warms up. Throws ModelError, SettingsError and kernels::BackendError.
 std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const LoadOptions& options);
-std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, const BackendFactory& make_backend,
-                                        const DrafterFinder& find_drafter = {});
 
 // The engine's thread is the only user of the model's backend and caches until the engine is destroyed.
 // If the device fails, open requests finish with kError, and `on_fatal_error` is called once.

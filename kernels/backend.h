@@ -57,6 +57,8 @@ class Region {
   // Growing may be done while steps are queued; shrinking waits for them, and may keep the rest of a large mapping.
   // Returns the bytes now held. Throws OutOfMemory.
   virtual size_t resize(size_t num_bytes) = 0;
+  // The host supplies a page only when it is first written. This makes it supply all that are backed.
+  virtual void commit() {}
 };
 
 inline constexpr size_t kRegionGranuleBytes = size_t{2} << 20U;
@@ -75,9 +77,17 @@ struct StepLimits {
   std::optional<AttentionShape> draft_attention;
 };
 
+// The most that a driver takes for itself.
+struct DriverBytes {
+  size_t device = 0;
+  size_t host = 0;
+};
+
 struct WorkspaceBytes {
   size_t device = 0;   // the caller provides it
   size_t staging = 0;  // host memory that the backend takes itself, because it must be page-locked
+  DriverBytes driver;  // for its context and the kernels
+  DriverBytes graphs;  // for recorded replays
 };
 
 struct KernelTime {

@@ -24,7 +24,11 @@ int match_length(std::span<const TokenId> tokens, int end) {
 }  // namespace
 
 NgramIndex::NgramIndex(int context_tokens)
-    : ends_(std::min(std::bit_ceil(context_tokens * kEntriesPerToken), kMaxEntries)) {}
+    : ends_(num_entries(context_tokens)) {}
+
+size_t NgramIndex::num_entries(int context_tokens) {
+  return std::min(std::bit_ceil(context_tokens * kEntriesPerToken), kMaxEntries);
+}
 
 void NgramIndex::clear() {
   std::ranges::fill(ends_, 0);
@@ -58,10 +62,14 @@ std::vector<TokenId> NgramIndex::draft(std::span<const TokenId> tokens, int max_
   return {};
 }
 
+size_t NgramDrafter::host_bytes(const kernels::StepLimits& limits) {
+  return limits.max_runs * NgramIndex::num_entries(limits.max_context_tokens) * sizeof(int32_t);
+}
+
 NgramDrafter::NgramDrafter(engine::DrafterInfo info, const kernels::StepLimits& limits, engine::Ledger& ledger)
     : info_(std::move(info)),
       slots_(limits.max_runs, Slot{NgramIndex(limits.max_context_tokens)}),
-      charge_(ledger, "host", engine::Purpose::kDrafts, slots_.size() * slots_.front().index.num_bytes()) {}
+      charge_(ledger, "host", engine::Purpose::kDrafts, host_bytes(limits)) {}
 
 std::vector<std::vector<TokenId>> NgramDrafter::propose(std::span<const engine::DraftRequest> requests) {
   std::vector<std::vector<TokenId>> drafts;

@@ -20,7 +20,7 @@ class NgramIndex {
  public:
   explicit NgramIndex(int context_tokens);
 
-  [[nodiscard]] size_t num_bytes() const { return ends_.size() * sizeof(int32_t); }
+  [[nodiscard]] static size_t num_entries(int context_tokens);
   void clear();
   // `tokens` extend those of the last call, and only the new ones cost time. The draft is no longer than the match.
   [[nodiscard]] std::vector<TokenId> draft(std::span<const TokenId> tokens, int max_drafts);
@@ -37,6 +37,7 @@ class NgramDrafter final : public engine::Drafter {
   // The ledger must outlive it.
   NgramDrafter(engine::DrafterInfo info, const kernels::StepLimits& limits, engine::Ledger& ledger);
 
+  [[nodiscard]] static size_t host_bytes(const kernels::StepLimits& limits);
   [[nodiscard]] const engine::DrafterInfo& info() const override { return info_; }
   std::vector<std::vector<TokenId>> propose(std::span<const engine::DraftRequest> requests) override;
 

@@ -60,7 +60,9 @@ TensorData as_described(Storage storage, const TensorData& stored) {
 void add_tensors(const std::shared_ptr<const InputFile>& file, const GgufHeader& header, IndexedModel& model) {
   for (const GgufTensor& stored : header.tensors) {
     for (const GgufTensor& tensor : unstack(stored, model.metadata())) {
-      model.add_tensor(tensor.info, [file, tensor, data_offset = header.data_offset] {
+      TensorInfo info = tensor.info;
+      if (tensor.stored_bytes() != info.num_bytes) info.num_scratch_bytes = tensor.stored_bytes();
+      model.add_tensor(std::move(info), [file, tensor, data_offset = header.data_offset] {
         return as_described(tensor.storage, file->map(data_offset + tensor.offset, tensor.stored_bytes()));
       });
     }

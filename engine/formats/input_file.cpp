@@ -76,7 +76,10 @@ TensorData InputFile::map(uint64_t offset, size_t num_bytes) const {
   if (measure() < offset + num_bytes) throw ModelError(kShrank);
   const size_t lead_bytes = offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
   const auto pages = map_pages(lead_bytes + num_bytes, PROT_READ, MAP_SHARED, descriptor_.value, offset - lead_bytes);
-  return {{static_cast<const std::byte*>(pages.get()) + lead_bytes, num_bytes}, pages};
+  const auto drop_page_cache = [descriptor = descriptor_.value, offset, num_bytes] {
+    posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(num_bytes), POSIX_FADV_DONTNEED);
+  };
+  return {{static_cast<const std::byte*>(pages.get()) + lead_bytes, num_bytes}, pages, drop_page_cache};
 }
 
 void InputFile::check_extents(uint64_t data_offset, std::vector<Extent> extents) const {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -21,12 +22,15 @@ struct TensorInfo {
   DType type = DType::kF32;
   std::vector<int64_t> dims;  // the contiguous dimension first, without trailing ones (but never empty)
   size_t num_bytes = 0;
+  size_t num_scratch_bytes = 0;  // held besides while it is read, if it is not stored as it is shown
 };
 
 // A tensor's bytes. They leave the process's resident memory when the last copy of this is destroyed.
 struct TensorData {
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;
+  // Asks the system to forget the file's pages. For when the owner is gone and the file is not; it may be empty.
+  std::function<void()> drop_page_cache;
 };
 
 // A Hugging Face folder shows the keys, tensor names and values that a GGUF conversion of it would hold, tokenizer and

@@ -71,6 +71,9 @@ void add_recipe(std::string name, TensorRecipe recipe, IndexedModel& model) {
     dims[selection->axis] = selection->num_kept * selection->slice_size;
   }
   TensorInfo info = describe_tensor(std::move(name), recipe.to_f32 != nullptr ? DType::kF32 : stored.type, dims);
+  const size_t source_bytes = recipe.sources.front().num_bytes;
+  if (recipe.sources.size() > 1) info.num_scratch_bytes = source_bytes;
+  if (recipe.selection || recipe.to_f32 != nullptr) info.num_scratch_bytes += recipe.sources.size() * source_bytes;
   model.add_tensor(std::move(info), [stored, recipe = std::move(recipe)] {
     TensorData data = stack(recipe.sources);
     if (recipe.selection) data = select(data, stored, *recipe.selection);

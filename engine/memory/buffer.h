@@ -27,6 +27,10 @@ class Buffer {
   [[nodiscard]] size_t backed_bytes() const { return size_bytes_; }
   // Backs the first `num_bytes`, or all if there are fewer, and gives back the rest. Throws kernels::OutOfMemory.
   void resize(size_t num_bytes);
+  // As in kernels::Region.
+  void commit() const {
+    if (region_) region_->commit();
+  }
 
  private:
   size_t max_bytes_;

@@ -20,6 +20,16 @@ std::string_view purpose_name(Purpose purpose) {
       return "snapshots";
     case Purpose::kDrafts:
       return "drafts";
+    case Purpose::kDriver:
+      return "driver";
+    case Purpose::kGraphs:
+      return "graphs";
+    case Purpose::kProgram:
+      return "program";
+    case Purpose::kRequests:
+      return "requests";
+    case Purpose::kLoading:
+      return "loading";
   }
   return "unknown";
 }
@@ -34,7 +44,7 @@ std::vector<MemoryUse> Ledger::entries() const {
 }
 
 Charge::Charge(Ledger& ledger, std::string pool, Purpose purpose, size_t num_bytes)
-    : ledger_(ledger), account_(std::move(pool), purpose) {
+    : ledger_(ledger), account_(ledger.only_pool_.value_or(std::move(pool)), purpose) {
   set(num_bytes);
 }
 

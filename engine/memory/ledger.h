@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,7 +14,22 @@
 
 namespace outrider::engine {
 
-enum class Purpose { kWeights, kActivations, kWorkspace, kStaging, kKvCache, kRecurrentState, kSnapshots, kDrafts };
+enum class Purpose {
+  kWeights,
+  kActivations,
+  kWorkspace,
+  kStaging,
+  kKvCache,
+  kRecurrentState,
+  kSnapshots,
+  kDrafts,
+  // The plan allows for these, but others allocate them, so they are never charged.
+  kDriver,
+  kGraphs,
+  kProgram,
+  kRequests,
+  kLoading,
+};
 
 // As metrics spell it.
 std::string_view purpose_name(Purpose purpose);
@@ -21,6 +37,9 @@ std::string_view purpose_name(Purpose purpose);
 // Safe to use from any thread. Only a Charge changes it.
 class Ledger {
  public:
+  // Where the GPU and the host share one pool, every charge goes to it.
+  explicit Ledger(std::optional<std::string> only_pool = {}) : only_pool_(std::move(only_pool)) {}
+
   // One entry for each pool and purpose that has ever been charged.
   [[nodiscard]] std::vector<MemoryUse> entries() const;
 
@@ -28,6 +47,7 @@ class Ledger {
   friend class Charge;
   using Account = std::pair<std::string, Purpose>;
 
+  std::optional<std::string> only_pool_;
   mutable std::mutex mutex_;
   std::map<Account, size_t> bytes_;
 };

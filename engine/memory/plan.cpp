@@ -9,34 +9,45 @@
 namespace outrider::engine {
 namespace {
 
-constexpr int kDefaultSequences = 4;
 constexpr int kGpuRowTile = 256;
 constexpr int kMaxVerifiedRows = 256;  // past this, products are bound by arithmetic and drafts cannot pay
 constexpr int kMinOutputs = 64;        // the prompt tokens that a step can score
-constexpr int kSnapshotsPerSequence = 8;
-constexpr int kMaxContextTokens = 1 << 26;
-constexpr int kMinFittedContextTokens = 1024;  // with less, a refusal serves the operator better
 constexpr size_t kAlignmentBytes = 256;
-constexpr size_t kMebibyte = size_t{1} << 20U;
 
 // Returns the offset of `num_bytes` more at the end of a buffer.
 size_t append(size_t& total_bytes, size_t num_bytes) {
   return std::exchange(total_bytes, total_bytes + round_up(num_bytes, kAlignmentBytes));
 }
 
-WeightsLayout lay_out_weights(const ModelDescription& model, const kernels::Backend& backend) {
-  WeightsLayout layout;
-  for (const MatrixSource& matrix : model.matrices) {
+size_t source_bytes(const kernels::MatrixSpec& spec) {
+  size_t num_bytes = 0;
+  for (const kernels::MatrixPart& part : spec.parts) {
+    num_bytes += dtype_bytes(part.type, int64_t{spec.num_inputs} * part.num_outputs * spec.num_experts);
+  }
+  return num_bytes;
+}
+
+std::vector<PlacedMatrix> size_matrices(const ModelDescription& model, const kernels::Sizer& sizer) {
+  std::vector<PlacedMatrix> matrices;
+  for (size_t i = 0; i < model.matrices.size(); ++i) {
+    const MatrixSource& matrix = model.matrices[i];
+    if (matrix.borrowed) continue;
     try {
-      layout.matrix_offsets.push_back(
-          append(layout.num_bytes, matrix.borrowed ? 0 : backend.matrix_bytes(matrix.spec)));
+      matrices.push_back({MatrixId{i}, sizer.matrix_bytes(matrix.spec), source_bytes(matrix.spec)});
     } catch (const kernels::BackendError& error) {
       throw kernels::BackendError(concat("tensor ", matrix.parts.front().tensor, ": ", error.what()));
     }
   }
+  std::ranges::stable_sort(matrices, std::greater(), &PlacedMatrix::source_bytes);
+  return matrices;
+}
+
+WeightsLayout lay_out_weights(const ModelDescription& model, std::vector<PlacedMatrix> matrices) {
+  WeightsLayout layout{.matrices = std::move(matrices)};
   for (const VectorSource& vector : model.vectors) {
     layout.vector_offsets.push_back(append(layout.num_bytes, vector.num_values * sizeof(float)));
   }
+  for (PlacedMatrix& matrix : layout.matrices) matrix.offset = append(layout.num_bytes, matrix.num_bytes);
   return layout;
 }
 
@@ -64,21 +75,20 @@ struct RowWidths {
 };
 
 ActivationsLayout lay_out_activations(const ModelDescription& model, const DraftNeeds& draft,
-                                      const kernels::StepLimits& limits, DType type) {
+                                      int64_t num_rows, int64_t num_outputs, DType type) {
   RowWidths widths;
   widths.fit(model);
   if (draft.network != nullptr) {
     widths.fit(*draft.network);
     widths.mixed = std::max(widths.mixed, model.width);  // a drafter may park a row of the stream there
   }
-  const int64_t num_rows = limits.max_rows;
   ActivationsLayout layout;
   layout.residual = append(layout.num_bytes, dtype_bytes(DType::kF32, num_rows * model.width));
   layout.normed = append(layout.num_bytes, dtype_bytes(type, num_rows * model.width));
   layout.projected = append(layout.num_bytes, dtype_bytes(type, num_rows * widths.projected));
   layout.mixed = append(layout.num_bytes, dtype_bytes(type, num_rows * widths.mixed));
   layout.keys_values = append(layout.num_bytes, dtype_bytes(type, num_rows * widths.keys_values));
-  layout.logits = append(layout.num_bytes, dtype_bytes(DType::kF32, int64_t{limits.max_outputs} * model.vocab_size));
+  layout.logits = append(layout.num_bytes, dtype_bytes(DType::kF32, num_outputs * model.vocab_size));
   return layout;
 }
 
@@ -86,27 +96,6 @@ int max_matrix_inputs(const ModelDescription& model) {
   int result = 0;
   for (const MatrixSource& matrix : model.matrices) result = std::max(result, matrix.spec.num_inputs);
   return result;
-}
-
-kernels::StepLimits choose_limits(const ModelDescription& model, const config::EngineSettings& settings,
-                                  int context_tokens, int default_rows) {
-  // Every running sequence holds a page, and gets a row in every step.
-  const int num_pages = pages_for(context_tokens);
-  const int wanted_runs = std::min(settings.max_sequences > 0 ? settings.max_sequences : kDefaultSequences, num_pages);
-  int max_rows = settings.micro_batch_tokens > 0 ? settings.micro_batch_tokens : std::max(default_rows, wanted_runs);
-  if (settings.batch_tokens > 0) max_rows = std::min(max_rows, settings.batch_tokens);
-  max_rows = std::min(max_rows, num_pages * kernels::kPageTokens);
-  const int max_runs = std::min(wanted_runs, max_rows);
-
-  return {.max_rows = max_rows,
-          .max_runs = max_runs,
-          .max_outputs = std::max(max_runs, std::min(max_rows, kMinOutputs)),
-          .max_context_tokens = context_tokens,
-          .max_matrix_inputs = max_matrix_inputs(model),
-          .vocab_size = model.vocab_size,
-          .attention = model.attention,
-          .delta_net = model.delta_net,
-          .experts = model.experts};
 }
 
 // Widens the limits for verification and for the drafter's passes, and returns the most drafts that they allow.
@@ -122,93 +111,119 @@ int make_room_for_drafts(kernels::StepLimits& limits, const DraftNeeds& draft) {
   return max_drafts;
 }
 
-void lay_out_drafter(Plan& plan, const DraftNeeds& draft, const kernels::Backend& backend) {
-  const ModelDescription& network = *draft.network;
-  const DType type = backend.activation_type();
-  DraftsLayout& layout = plan.drafts;
-  layout.weights = lay_out_weights(network, backend);
-  layout.features = append(layout.num_bytes, dtype_bytes(type, int64_t{plan.limits.max_rows} * draft.feature_width));
-  layout.token_ids = append(layout.num_bytes, draft.num_token_ids * sizeof(TokenId));
-  plan.pages.num_draft_layers = network.num_attention_layers;
-  plan.pages.draft_layer_bytes = network.attention ? backend.kv_page_bytes(*network.attention) : 0;
-  if (draft.remembers_rows) {
-    plan.slots.num_draft_layers = 1;
-    plan.slots.draft_layer_bytes =
-        round_up(dtype_bytes(type, int64_t{kernels::kInvariantRows} * network.width), kAlignmentBytes);
-  }
-}
-
-Plan plan_with_context(const ModelDescription& model, const DraftNeeds& draft, const config::EngineSettings& settings,
-                       const kernels::Backend& backend, int context_tokens) {
-  const bool is_gpu = backend.info().backend == "cuda";
-  const int step_rows = !is_gpu ? kCpuStepRows : model.experts ? kGpuExpertStepRows : kGpuStepRows;
-  kernels::StepLimits limits = choose_limits(model, settings, context_tokens, step_rows);
-  const int max_drafts = make_room_for_drafts(limits, draft);
-  Plan plan{.limits = limits,
-            .row_tile = is_gpu ? kGpuRowTile : 1,
-            .weights = lay_out_weights(model, backend),
-            .activations = lay_out_activations(model, draft, limits, backend.activation_type()),
-            .workspace = backend.workspace_bytes(limits),
-            .pages = {pages_for(context_tokens), model.num_attention_layers,
-                      model.attention ? backend.kv_page_bytes(*model.attention) : 0},
-            .slots = {limits.max_runs, model.num_delta_net_layers,
-                      limits.delta_net ? backend.delta_state_bytes(*limits.delta_net) : 0},
-            .drafts = {.max_drafts = max_drafts}};
-  if (draft.network != nullptr) lay_out_drafter(plan, draft, backend);
-  plan.snapshots = plan.slots;
-  const int num_snapshots = limits.max_runs * settings.memory.snapshots_per_sequence.value_or(kSnapshotsPerSequence);
-  plan.snapshots.num_items = plan.slots.item_bytes() > 0 ? num_snapshots : 0;
-  return plan;
-}
-
-[[noreturn]] void refuse(const Plan& plan, size_t free_bytes, int fitting_tokens) {
-  const auto mebibytes = [](size_t num_bytes) { return round_up(num_bytes, kMebibyte) / kMebibyte; };
-  const size_t needed_bytes = plan.device_bytes() + kDriverReserveBytes;
-  const size_t drafts_bytes = plan.drafts.device_bytes();
-  throw SettingsError(
-      concat("with -c ", plan.limits.max_context_tokens, " and -np ", plan.limits.max_runs, " the model needs ",
-             mebibytes(needed_bytes), " MiB on the GPU (weights ", mebibytes(plan.weights.num_bytes), ", KV cache ",
-             mebibytes(plan.pages.num_bytes()), ", recurrent state ", mebibytes(plan.slots.num_bytes()),
-             drafts_bytes > 0 ? concat(", drafts ", mebibytes(drafts_bytes)) : "", "), which is ",
-             mebibytes(needed_bytes - free_bytes), " MiB more than is free; ",
-             fitting_tokens > 0 ? concat("-c ", fitting_tokens, " would fit")
-                                : "lower -np or -ub, use a smaller model, or run on the CPU with -ngl 0"));
-}
-
 }  // namespace
 
 size_t DraftsLayout::device_bytes() const { return charged_bytes(weights.num_bytes) + charged_bytes(num_bytes); }
 
-size_t Plan::device_bytes() const {
-  return charged_bytes(weights.num_bytes) + charged_bytes(activations.num_bytes) + charged_bytes(workspace.device) +
-         charged_bytes(pages.num_bytes()) + charged_bytes(slots.num_bytes()) + drafts.device_bytes();
+Planner::Planner(const ModelDescription& model, DraftNeeds draft, const config::EngineSettings& settings,
+                 const kernels::Sizer* gpu, const kernels::Sizer& cpu, size_t scratch_bytes)
+    : model_(model),
+      draft_(std::move(draft)),
+      settings_(settings),
+      gpu_(gpu),
+      cpu_(cpu),
+      scratch_bytes_(scratch_bytes),
+      matrix_stages_(stages_of_matrices(model)),
+      gpu_matrices_(gpu != nullptr ? size_matrices(model, *gpu) : std::vector<PlacedMatrix>()),
+      cpu_matrices_(size_matrices(model, cpu)) {}
+
+Plan Planner::lay_out(const Choice& choice) const {
+  Plan plan{.uses_gpu = choice.num_gpu_layers > 0, .placement = place(choice), .scratch_bytes = scratch_bytes_};
+  const kernels::Sizer& main = plan.uses_gpu ? *gpu_ : cpu_;
+  const auto weights_on = [&](Site site, std::vector<PlacedMatrix> matrices) {
+    std::erase_if(matrices, [&](const PlacedMatrix& matrix) {
+      return plan.placement.site_of(model_, matrix_stages_[static_cast<size_t>(matrix.id)]) != site;
+    });
+    return lay_out_weights(model_, std::move(matrices));
+  };
+  kernels::StepLimits& limits = plan.limits;
+  limits = choose_limits(choice, plan.placement);
+  plan.drafts.max_drafts = make_room_for_drafts(limits, draft_);
+  plan.row_tile = plan.uses_gpu && !plan.placement.is_split() ? kGpuRowTile : 1;
+  plan.weights = weights_on(Site::kMain, plan.uses_gpu ? gpu_matrices_ : cpu_matrices_);
+  plan.activations = lay_out_activations(model_, draft_, limits.max_rows, limits.max_outputs, main.activation_type());
+  plan.workspace = main.workspace_bytes(limits);
+  if (plan.uses_gpu) plan.workspace.driver.device = std::max(plan.workspace.driver.device, min_driver_bytes_);
+  if (plan.placement.is_split()) {
+    plan.host = {weights_on(Site::kHost, cpu_matrices_),
+                 lay_out_activations(model_, {}, limits.max_rows, 0, cpu_.activation_type()),
+                 cpu_.workspace_bytes(limits).device};
+  }
+  lay_out_pools(plan, main);
+  if (draft_.network != nullptr) lay_out_drafter(plan, main);
+  if (draft_.host_bytes) plan.drafts.host_bytes = draft_.host_bytes(limits);
+  plan.snapshots = plan.slots;
+  plan.snapshots.num_items = plan.slots.item_bytes() + plan.slots.host_item_bytes() > 0 ? choice.num_snapshots : 0;
+  return plan;
 }
 
-Plan make_plan(const ModelDescription& model, const config::EngineSettings& settings, const kernels::Backend& backend,
-               std::optional<size_t> free_bytes, const DraftNeeds& draft) {
-  const bool is_default_context = settings.context_tokens == 0;
-  const int wanted_tokens = is_default_context ? model.trained_context_tokens : settings.context_tokens;
-  if (wanted_tokens < 2 || wanted_tokens > kMaxContextTokens) {
-    throw SettingsError(concat("-c is ", wanted_tokens, ", but must be from 2 to ", kMaxContextTokens));
-  }
-  const auto plan_for = [&](int num_tokens) { return plan_with_context(model, draft, settings, backend, num_tokens); };
-  const auto fits = [&](const Plan& plan) {
-    return !free_bytes || plan.device_bytes() + kDriverReserveBytes <= *free_bytes;
-  };
-  Plan wanted = plan_for(wanted_tokens);
-  if (fits(wanted)) return wanted;
+Placement Planner::place(const Choice& choice) const {
+  if (choice.num_gpu_layers == 0) return {};
+  const int num_layers = static_cast<int>(model_.layers.size());
+  Placement placement{num_layers - choice.num_gpu_layers,
+                      model_.experts ? std::min(choice.num_cpu_expert_layers, num_layers) : 0};
+  // A drafter's network looks up tokens that only the GPU knows.
+  placement.embeds_on_host =
+      placement.is_split() && model_.embedding != model_.head.matrix && draft_.network == nullptr;
+  return placement;
+}
 
-  int fitting_pages = 0;
-  for (int too_many_pages = pages_for(wanted_tokens); too_many_pages - fitting_pages > 1;) {
-    const int middle = (fitting_pages + too_many_pages) / 2;
-    (fits(plan_for(middle * kernels::kPageTokens)) ? fitting_pages : too_many_pages) = middle;
+kernels::StepLimits Planner::choose_limits(const Choice& choice, const Placement& placement) const {
+  int default_rows = model_.experts ? kGpuExpertStepRows : kGpuStepRows;
+  if (placement.is_split()) default_rows = kHostExpertStepRows;
+  if (placement.num_host_layers > 0 || choice.num_gpu_layers == 0) default_rows = kCpuStepRows;
+  if (choice.max_step_rows > 0) default_rows = std::min(default_rows, choice.max_step_rows);
+
+  // Every running sequence holds a page, and gets a row in every step.
+  const int num_pages = pages_for(choice.context_tokens);
+  const int wanted_runs = std::min(choice.max_sequences, num_pages);
+  int max_rows = settings_.micro_batch_tokens > 0 ? settings_.micro_batch_tokens : std::max(default_rows, wanted_runs);
+  if (settings_.batch_tokens > 0) max_rows = std::min(max_rows, settings_.batch_tokens);
+  max_rows = std::min(max_rows, num_pages * kernels::kPageTokens);
+  const int max_runs = std::min(wanted_runs, max_rows);
+
+  return {.max_rows = max_rows,
+          .max_runs = max_runs,
+          .max_outputs = std::max(max_runs, std::min(max_rows, kMinOutputs)),
+          .max_context_tokens = choice.context_tokens,
+          .max_matrix_inputs = max_matrix_inputs(model_),
+          .vocab_size = model_.vocab_size,
+          .attention = model_.attention,
+          .delta_net = model_.delta_net,
+          .experts = model_.experts};
+}
+
+void Planner::lay_out_pools(Plan& plan, const kernels::Sizer& main) const {
+  plan.pages.num_items = pages_for(plan.limits.max_context_tokens);
+  plan.slots.num_items = plan.limits.max_runs;
+  for (int layer = 0; layer < std::ssize(model_.layers); ++layer) {
+    PoolLayout& pool = std::holds_alternative<AttentionBlock>(model_.layers[layer].mixer) ? plan.pages : plan.slots;
+    ++(layer < plan.placement.num_host_layers ? pool.num_host_layers : pool.num_layers);
   }
-  const int fitting_tokens = fitting_pages * kernels::kPageTokens;
-  if (!is_default_context) refuse(wanted, *free_bytes, fitting_tokens);
-  if (fitting_tokens < kMinFittedContextTokens) {
-    refuse(plan_for(std::min(wanted_tokens, kMinFittedContextTokens)), *free_bytes, fitting_tokens);
+  if (const auto& shape = plan.limits.attention) {
+    plan.pages.layer_bytes = main.kv_page_bytes(*shape);
+    plan.pages.host_layer_bytes = cpu_.kv_page_bytes(*shape);
   }
-  return plan_for(fitting_tokens);
+  if (const auto& shape = plan.limits.delta_net) {
+    plan.slots.layer_bytes = main.delta_state_bytes(*shape);
+    plan.slots.host_layer_bytes = cpu_.delta_state_bytes(*shape);
+  }
+}
+
+void Planner::lay_out_drafter(Plan& plan, const kernels::Sizer& main) const {
+  const ModelDescription& network = *draft_.network;
+  const DType type = main.activation_type();
+  DraftsLayout& layout = plan.drafts;
+  layout.weights = lay_out_weights(network, size_matrices(network, main));
+  layout.features = append(layout.num_bytes, dtype_bytes(type, int64_t{plan.limits.max_rows} * draft_.feature_width));
+  layout.token_ids = append(layout.num_bytes, draft_.num_token_ids * sizeof(TokenId));
+  plan.pages.num_draft_layers = network.num_attention_layers;
+  plan.pages.draft_layer_bytes = network.attention ? main.kv_page_bytes(*network.attention) : 0;
+  if (draft_.remembers_rows) {
+    plan.slots.num_draft_layers = 1;
+    plan.slots.draft_layer_bytes =
+        round_up(dtype_bytes(type, int64_t{kernels::kInvariantRows} * network.width), kAlignmentBytes);
+  }
 }
 
 }  // namespace outrider::engine

@@ -3,21 +3,30 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <optional>
-#include <stdexcept>
 #include <vector>
 
 #include "config/engine_settings.h"
 #include "engine/machine/machine.h"
+#include "engine/memory/placement.h"
 #include "engine/models/description.h"
 #include "kernels/backend.h"
 
 namespace outrider::engine {
 
-// Offsets into one buffer, in the order of the description's lists.
+struct PlacedMatrix {
+  MatrixId id{};
+  size_t num_bytes = 0;
+  size_t source_bytes = 0;  // of the file, in memory while it is loaded
+  size_t offset = 0;
+};
+
+// One site's weights in one buffer. The vectors are small, so each site has them all.
 struct WeightsLayout {
-  std::vector<size_t> matrix_offsets;
-  std::vector<size_t> vector_offsets;
+  std::vector<size_t> vector_offsets;  // in the order of the description's list
+  // In the order of loading. The largest go first, so that their sources are gone before the host's memory fills.
+  std::vector<PlacedMatrix> matrices;
   size_t num_bytes = 0;
 };
 
@@ -62,6 +71,7 @@ struct DraftNeeds {
   int feature_width = 0;                      // values a row that it keeps from the target's pass
   bool remembers_rows = false;                // each slot holds kernels::HiddenRows::memory
   int num_token_ids = 0;                      // of a reduced vocabulary
+  std::function<size_t(const kernels::StepLimits&)> host_bytes;  // or empty for none
 };
 
 // The drafter's two buffers.
@@ -71,23 +81,32 @@ struct DraftsLayout {
   size_t features = 0;
   size_t token_ids = 0;
   size_t num_bytes = 0;  // of those two
+  size_t host_bytes = 0;
 
   [[nodiscard]] size_t device_bytes() const;
 };
 
-struct Plan {
-  kernels::StepLimits limits;  // max_context_tokens is -c, and max_runs is -np
-  int row_tile = 1;            // products cost the same up to the next multiple of this many rows
+// What the CPU has of a split model.
+struct HostLayout {
   WeightsLayout weights;
   ActivationsLayout activations;
+  size_t workspace_bytes = 0;
+};
+
+struct Plan {
+  bool uses_gpu = false;  // as the main site
+  Placement placement;
+  kernels::StepLimits limits;  // max_context_tokens is -c, and max_runs is -np
+  int row_tile = 1;            // products cost the same up to the next multiple of this many rows
+  WeightsLayout weights;       // these three are the main site's
+  ActivationsLayout activations;
   kernels::WorkspaceBytes workspace;
+  HostLayout host;
   PoolLayout pages;
   PoolLayout slots;
   PoolLayout snapshots;  // laid out as slots are; none where a slot holds nothing
   DraftsLayout drafts;
-
-  // With both pools full.
-  [[nodiscard]] size_t device_bytes() const;
+  size_t scratch_bytes = 0;  // the most that reading one tensor takes besides the tensor
 };
 
 // The rows of a step, where -b and -ub leave the choice.
@@ -95,14 +114,52 @@ inline constexpr int kGpuStepRows = 2048;
 inline constexpr int kGpuExpertStepRows = 4096;  // each expert sees few of them, and such steps are short anyway
 inline constexpr int kCpuStepRows = 256;
 
-// Kept free on a GPU for what the driver takes later: graphs, and kernels at their first use.
-inline constexpr size_t kDriverReserveBytes = size_t{512} << 20U;
+// The CPU's share makes a step long, and running streams wait for it.
+inline constexpr int kHostExpertStepRows = 512;
 
 constexpr int pages_for(int num_tokens) { return (num_tokens + kernels::kPageTokens - 1) / kernels::kPageTokens; }
 
-// Touches no device. Where `free_bytes` is known and too few, a context left to its default shrinks to fit; otherwise
-// this throws SettingsError with the shortfall. Throws BackendError for a shape that the backend cannot run.
-Plan make_plan(const ModelDescription& model, const config::EngineSettings& settings, const kernels::Backend& backend,
-               std::optional<size_t> free_bytes, const DraftNeeds& draft = {});
+// The settings that decide memory, with nothing left open.
+struct Choice {
+  int num_gpu_layers = 0;  // at most the model's
+  int num_cpu_expert_layers = 0;
+  int context_tokens = 0;
+  int max_sequences = 0;
+  int max_step_rows = 0;  // lowers a step that -ub leaves open; 0 does not
+  int num_snapshots = 0;
+};
+
+// Lays one model out in many ways, each in microseconds. It touches no device, and its arguments must outlive it.
+// It throws BackendError for a shape that a backend cannot run.
+class Planner {
+ public:
+  // `gpu` may be null, and then no choice may have layers on it.
+  Planner(const ModelDescription& model, DraftNeeds draft, const config::EngineSettings& settings,
+          const kernels::Sizer* gpu, const kernels::Sizer& cpu, size_t scratch_bytes = 0);
+
+  [[nodiscard]] const ModelDescription& model() const { return model_; }
+  [[nodiscard]] bool has_gpu() const { return gpu_ != nullptr; }
+  [[nodiscard]] Plan lay_out(const Choice& choice) const;
+
+  // Where the driver has turned out to take more than its sizer said.
+  void raise_driver_bytes(size_t num_bytes) { min_driver_bytes_ = num_bytes; }
+
+ private:
+  [[nodiscard]] Placement place(const Choice& choice) const;
+  [[nodiscard]] kernels::StepLimits choose_limits(const Choice& choice, const Placement& placement) const;
+  void lay_out_pools(Plan& plan, const kernels::Sizer& main) const;
+  void lay_out_drafter(Plan& plan, const kernels::Sizer& main) const;
+
+  const ModelDescription& model_;
+  DraftNeeds draft_;
+  const config::EngineSettings& settings_;
+  const kernels::Sizer* gpu_;
+  const kernels::Sizer& cpu_;
+  size_t scratch_bytes_;
+  size_t min_driver_bytes_ = 0;
+  std::vector<int> matrix_stages_;
+  std::vector<PlacedMatrix> gpu_matrices_;  // all, in the order of loading
+  std::vector<PlacedMatrix> cpu_matrices_;
+};
 
 }  // namespace outrider::engine

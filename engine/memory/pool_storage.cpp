@@ -49,6 +49,14 @@ bool PoolStorage::back(int num_items) {
          (!host_ || grow(*host_, num_items * layout_.host_item_bytes()));
 }
 
+void PoolStorage::fill() {
+  main_.resize(layout_.num_bytes());
+  main_.commit();
+  if (!host_) return;
+  host_->resize(layout_.host_bytes());
+  host_->commit();
+}
+
 void PoolStorage::shrink(int num_items) {
   main_.resize(std::min(main_.backed_bytes(), num_items * layout_.item_bytes()));
   if (host_) host_->resize(std::min(host_->backed_bytes(), num_items * layout_.host_item_bytes()));

@@ -27,6 +27,8 @@ class PoolStorage {
 
   // Backs at least the first `num_items`. False if the system has no memory for them now.
   [[nodiscard]] bool back(int num_items);
+  // Backs and commits every item. Throws kernels::OutOfMemory.
+  void fill();
   // Gives what lies past the first `num_items` back to the system, after waiting for queued steps.
   void shrink(int num_items);
   // Queued between steps. The source's items are laid out alike, and both items are backed.

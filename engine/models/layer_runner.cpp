@@ -18,11 +18,20 @@ kernels::Stream LayerRunner::stream_into_layer(size_t layer, std::span<const Tap
 
 // Each block reads the normed rows, adds to the residual, and leaves the normed rows ready for the next.
 void LayerRunner::run_layers(std::span<const Tap> taps) const {
-  for (size_t i = 0; i < model_.layers.size(); ++i) {
-    const LayerDescription& layer = model_.layers[i];
-    std::visit([&](const auto& block) { run(block, stream_into(layer.feed_forward_norm)); }, layer.mixer);
-    std::visit([&](const auto& block) { run(block, stream_into_layer(i + 1, taps)); }, layer.feed_forward);
+  for (size_t layer = 0; layer < model_.layers.size(); ++layer) {
+    run_mixer(layer);
+    run_feed_forward(layer, taps);
   }
+}
+
+void LayerRunner::run_mixer(size_t layer) const {
+  const kernels::Stream next = stream_into(model_.layers[layer].feed_forward_norm);
+  std::visit([&](const auto& block) { run(block, next); }, model_.layers[layer].mixer);
+}
+
+void LayerRunner::run_feed_forward(size_t layer, std::span<const Tap> taps) const {
+  const kernels::Stream next = stream_into_layer(layer + 1, taps);
+  std::visit([&](const auto& block) { run(block, next); }, model_.layers[layer].feed_forward);
 }
 
 void LayerRunner::write_cache(const AttentionBlock& block) const { backend_.attention(begin_attention(block)); }

@@ -46,6 +46,9 @@ class LayerRunner {
 
   // Takes the stream into the first layer, and leaves the stream out of the last.
   void run_layers(std::span<const Tap> taps = {}) const;
+  // These two are the halves of one layer.
+  void run_mixer(size_t layer) const;
+  void run_feed_forward(size_t layer, std::span<const Tap> taps) const;
   // Caches the keys and values that a block makes of the normed rows, and does no more. It needs its `keys_values`.
   void write_cache(const AttentionBlock& block) const;
 

@@ -15,7 +15,7 @@ std::unique_ptr<kernels::Matrix> load_diagonal(const kernels::MatrixSpec& spec, 
 }
 
 std::unique_ptr<kernels::Matrix> load_matrix(const ModelFile& file, const MatrixSource& source,
-                                             kernels::Backend& backend, std::byte* storage) {
+                                             kernels::Backend& backend, std::byte* storage, bool drops_page_cache) {
   if (source.diagonal) return load_diagonal(source.spec, *source.diagonal, backend, storage);
   std::vector<TensorData> held;
   std::vector<kernels::HostRows> rows;
@@ -28,7 +28,12 @@ std::unique_ptr<kernels::Matrix> load_matrix(const ModelFile& file, const Matrix
     rows.push_back(
         {held.back().bytes.data() + part.first_row * row_bytes, tensor->num_bytes / source.spec.num_experts});
   }
-  return backend.load_matrix(source.spec, rows, storage);
+  std::unique_ptr<kernels::Matrix> matrix = backend.load_matrix(source.spec, rows, storage);
+  for (TensorData& data : held) {
+    data.owner.reset();
+    if (drops_page_cache && data.drop_page_cache) data.drop_page_cache();
+  }
+  return matrix;
 }
 
 }  // namespace
@@ -45,21 +50,23 @@ std::vector<float> read_vector(const ModelFile& file, const VectorSource& source
 }
 
 Weights::Weights(const ModelFile& file, const ModelDescription& model, const WeightsLayout& layout,
-                 kernels::Backend& backend, Ledger& ledger, const Weights* target)
-    : storage_(backend, ledger, target != nullptr ? Purpose::kDrafts : Purpose::kWeights, layout.num_bytes) {
+                 kernels::Backend& backend, Ledger& ledger, const WeightsOptions& options)
+    : storage_(backend, ledger, options.target != nullptr ? Purpose::kDrafts : Purpose::kWeights, layout.num_bytes),
+      matrices_(model.matrices.size()) {
   for (size_t i = 0; i < model.vectors.size(); ++i) {
     const std::vector<float> values = read_vector(file, model.vectors[i]);
     std::byte* destination = storage_.data() + layout.vector_offsets[i];
     backend.upload(destination, std::as_bytes(std::span(values)));
     vectors_.push_back(reinterpret_cast<const float*>(destination));
   }
-  for (size_t i = 0; i < model.matrices.size(); ++i) {
-    const MatrixSource& source = model.matrices[i];
-    if (target != nullptr && source.borrowed) {
-      matrices_.push_back(target->matrices_[static_cast<size_t>(*source.borrowed)]);
-    } else {
-      matrices_.push_back(load_matrix(file, source, backend, storage_.data() + layout.matrix_offsets[i]));
-    }
+  for (const PlacedMatrix& placed : layout.matrices) {
+    const auto index = static_cast<size_t>(placed.id);
+    matrices_[index] =
+        load_matrix(file, model.matrices[index], backend, storage_.data() + placed.offset, options.drops_page_cache);
+    if (options.on_loaded) options.on_loaded(placed);
+  }
+  for (size_t i = 0; options.target != nullptr && i < model.matrices.size(); ++i) {
+    if (const auto& id = model.matrices[i].borrowed) matrices_[i] = options.target->matrices_[static_cast<size_t>(*id)];
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -12,12 +13,21 @@
 
 namespace outrider::engine {
 
+class Weights;
+
+struct WeightsOptions {
+  const Weights* target = nullptr;  // for a drafter's weights, which it must outlive
+  // Where the GPU shares RAM, its driver may fail or hang rather than reclaim the page cache.
+  bool drops_page_cache = false;
+  std::function<void(const PlacedMatrix&)> on_loaded;
+};
+
+// One site's: it has only the matrices of its layout, and those that a drafter borrows.
 class Weights {
  public:
   // The backend is prepared. No more than one matrix's tensors are in host memory at a time.
-  // A drafter's weights come with their `target`, which must outlive them.
   Weights(const ModelFile& file, const ModelDescription& model, const WeightsLayout& layout, kernels::Backend& backend,
-          Ledger& ledger, const Weights* target = nullptr);
+          Ledger& ledger, const WeightsOptions& options);
 
   const kernels::Matrix& operator[](MatrixId id) const { return *matrices_[static_cast<size_t>(id)]; }
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)]; }

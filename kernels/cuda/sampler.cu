@@ -10,6 +10,7 @@ struct Sampler::Row {
   SampleSettings settings;
   int first_adjustment;
   int num_adjustments;
+  bool has_mask;
 };
 
 struct Sampler::Result {
@@ -53,6 +54,7 @@ struct Params {
   const Sampler::Row* rows;
   Sampler::Result* results;
   const TokenAdjustment* adjustments;
+  const uint32_t* masks;  // [outputs][mask_words]
   TokenId* slot_tokens;
   int vocab_size;
   int first_row;
@@ -114,6 +116,22 @@ __global__ void __launch_bounds__(kThreads) adjust_kernel(const Params p, uint64
   if (__ffs(found) - 1 == threadIdx.x) adjust(p.row_logits()[tokens[threadIdx.x]], 0, __popc(found), settings);
 }
 
+// A thread fetches one word of the mask, and its warp then writes that word's tokens side by side.
+__global__ void __launch_bounds__(kThreads) mask_kernel(const Params p, uint64_t* stamp) {
+  let_next_kernel_start();
+  const int num_words = mask_words(p.vocab_size);
+  const int word = blockIdx.y * kThreads + threadIdx.x;
+  const bool has_mask = fetch_row(p).has_mask;
+  const uint32_t own_bits = has_mask && word < num_words ? p.masks[p.row() * num_words + word] : ~0U;
+  wait_for_inputs(stamp);
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; has_mask && i < 32; ++i) {
+    const uint32_t bits = __shfl_sync(kAllLanes, own_bits, i);
+    const int token = (word - lane + i) * 32 + lane;
+    if (token < p.vocab_size && (bits >> lane & 1) == 0) p.row_logits()[token] = -INFINITY;
+  }
+}
+
 __global__ void __launch_bounds__(kSliceThreads) slice_kernel(const Params p, uint64_t* stamp) {
   let_next_kernel_start();
   wait_for_inputs(stamp);
@@ -127,10 +145,11 @@ __global__ void __launch_bounds__(kRankThreads) choose_kernel(const Params p, ui
   wait_for_inputs(stamp);
   const RowRanker ranker(p.row_logits(), p.vocab_size, p.slice_best + p.row() * kNumSlices,
                          *reinterpret_cast<RankShared*>(rank_shared));
-  const TokenId token = draw(ranker, p.vocab_size, settings, nullptr);
+  const bool is_scored = settings.scored_token >= 0;
+  const TokenId token = is_scored ? settings.scored_token : draw(ranker, p.vocab_size, settings, nullptr);
   if (threadIdx.x > 0) return;
   p.choices[p.row()] = {token, settings.slot, settings.draft_index};
-  if (settings.draft_index == 0) p.slot_tokens[settings.slot * kSlotTokens] = token;
+  if (settings.draft_index == 0 && !is_scored) p.slot_tokens[settings.slot * kSlotTokens] = token;
   p.results[p.row()].chosen = {token, 0};
   p.results[p.row()].stands = settings.draft_index == 0;
 }
@@ -182,7 +201,8 @@ size_t Sampler::scratch_bytes(const StepLimits& limits) {
 
 Sampler::Mailbox Sampler::carve_mailbox(const StepLimits& limits, Carver& carver) {
   return {carver.take<Row>(limits.max_outputs), carver.take<Result>(limits.max_outputs),
-          carver.take<TokenAdjustment>(max_adjustments(limits))};
+          carver.take<TokenAdjustment>(max_adjustments(limits)),
+          carver.take<uint32_t>(static_cast<size_t>(limits.max_outputs) * mask_words(limits.vocab_size))};
 }
 
 size_t Sampler::staging_bytes(const StepLimits& limits) {
@@ -209,14 +229,16 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
   const Scratch scratch = carve(step.limits, carver);
   const int vocab_size = step.limits.vocab_size;
   Params params{logits,          scratch.slice_best,  scratch.choices,  step.plan,  mailbox.rows,
-                mailbox.results, mailbox.adjustments, step.slot_tokens, vocab_size, 0};
+                mailbox.results, mailbox.adjustments, mailbox.masks, step.slot_tokens, vocab_size, 0};
 
   const bool wants_logprobs =
       std::ranges::any_of(requests, [](const SampleRequest& r) { return r.settings.num_top_logprobs >= 0; });
   const bool adjusts = std::ranges::any_of(requests, [](const SampleRequest& r) {
     return !r.adjustments.empty() || r.settings.count_last_sampled || r.settings.num_counted_drafts > 0;
   });
-  if (wants_logprobs && adjusts) {
+  const bool masks = std::ranges::any_of(requests, [](const SampleRequest& r) { return !r.allowed.empty(); });
+  const bool keeps_raw_logits = wants_logprobs && (adjusts || masks);
+  if (keeps_raw_logits) {
     queue.fence();
     check(cudaMemcpyAsync(scratch.raw_logits, logits, requests.size() * vocab_size * sizeof(float),
                           cudaMemcpyDeviceToDevice, queue.stream()),
@@ -224,6 +246,7 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
   }
 
   const auto num_rows = static_cast<unsigned>(requests.size());
+  const auto num_words = static_cast<unsigned>(mask_words(vocab_size));
   for (unsigned row = 0; row < num_rows;) {
     if (row > 0) queue.synchronize();  // the previous turn's adjustments are about to be overwritten
     Params turn = params;
@@ -231,8 +254,11 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
     for (size_t used = 0; row < num_rows; ++row) {
       const std::vector<TokenAdjustment>& adjustments = requests[row].adjustments;
       if (std::ssize(adjustments) > vocab_size) throw BackendError("a row adjusts more tokens than there are");
+      const std::vector<uint32_t>& allowed = requests[row].allowed;
+      if (!allowed.empty() && allowed.size() != num_words) throw BackendError("a mask does not match the vocabulary");
       if (used + adjustments.size() > max_adjustments(step.limits)) break;
-      mailbox.rows[row] = {requests[row].settings, static_cast<int>(used), static_cast<int>(adjustments.size())};
+      mailbox.rows[row] = {requests[row].settings, static_cast<int>(used), static_cast<int>(adjustments.size()), !allowed.empty()};
+      std::ranges::copy(allowed, mailbox.masks + static_cast<size_t>(row) * num_words);
       mailbox.rows[row].settings.num_top_logprobs =
           std::min({requests[row].settings.num_top_logprobs, kMaxTopLogprobs, vocab_size});
       used = std::ranges::copy(adjustments, mailbox.adjustments + used).out - mailbox.adjustments;
@@ -243,12 +269,15 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
   if (num_rows > 0) {
     const LaunchShape slices{dim3(num_rows, kSliceStride / kSliceThreads), kSliceThreads};
     const LaunchShape rows{num_rows, kRankThreads, sizeof(RankShared)};
+    if (masks) {
+      queue.launch("sample mask", mask_kernel, {dim3(num_rows, ceil_div(num_words, kThreads)), kThreads}, params);
+    }
     queue.launch("sample slices", slice_kernel, slices, params);
     queue.launch("sample choose", choose_kernel, rows, params);
     if (std::ranges::any_of(requests, [](const SampleRequest& r) { return r.settings.draft_index > 0; })) {
       queue.launch("sample accept", accept_kernel, {num_rows, 32}, params);
     }
-    if (wants_logprobs && adjusts) {
+    if (keeps_raw_logits) {
       params.logits = scratch.raw_logits;
       queue.launch("sample slices", slice_kernel, slices, params);
     }

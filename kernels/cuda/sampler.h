@@ -28,6 +28,7 @@ class Sampler {
     Row* rows = nullptr;
     Result* results = nullptr;
     TokenAdjustment* adjustments = nullptr;
+    uint32_t* masks = nullptr;
     size_t num_rows = 0;
     OwnedEvent done;
   };

@@ -50,6 +50,15 @@ class HostRegion final : public Region {
     return backed_bytes_;
   }
 
+  void commit() override {
+    constexpr size_t kSmallestPageBytes = 4096;
+    volatile std::byte* bytes = data();
+    for (size_t offset = 0; offset < backed_bytes_; offset += kSmallestPageBytes) {
+      const std::byte value = bytes[offset];
+      bytes[offset] = value;
+    }
+  }
+
  private:
   size_t max_bytes_;
   void* mapping_;

@@ -249,13 +249,13 @@ std::vector<StepShape> profiled_shapes(const BenchOptions& options, const kernel
 
 }  // namespace
 
-void bench(config::EngineSettings settings, const BenchOptions& options, std::ostream& out,
-           const BackendFactory& make_backend) {
+void bench(config::EngineSettings settings, const BenchOptions& options, std::ostream& out) {
   // A profile's prefill step should be a full one, however short the prompts.
   const int full_step_tokens = std::max(kGpuStepRows, settings.micro_batch_tokens);
   if (settings.context_tokens == 0)
     settings.context_tokens = std::max(needed_context_tokens(options), full_step_tokens);
   if (settings.max_sequences == 0) settings.max_sequences = std::max(largest(options.client_counts), 1);
+  if (!settings.memory.snapshots_per_sequence) settings.memory.snapshots_per_sequence = 0;  // no prompt is reused
   check_room(options, settings.context_tokens, settings.max_sequences);
 
   // The plain figures come from a load without the drafter, since its upkeep is part of every step.
@@ -264,7 +264,7 @@ void bench(config::EngineSettings settings, const BenchOptions& options, std::os
     has_drafter = speculative::find_drafter(arguments...) != nullptr;
     return std::unique_ptr<DrafterSource>();
   };
-  std::shared_ptr<LoadedModel> model = load_model(settings, make_backend, only_look);
+  std::shared_ptr<LoadedModel> model = load_model(settings, {only_look});
   check_room(options, model->info.context_tokens, model->info.max_sequences);
   BenchReport report(out, options.json);
   report.begin(model->info, model->backend->info());
@@ -275,7 +275,7 @@ void bench(config::EngineSettings settings, const BenchOptions& options, std::os
   if (!has_drafter) return;
 
   model.reset();
-  model = load_model(settings, make_backend, speculative::find_drafter);
+  model = load_model(settings, {speculative::find_drafter});
   Drafting drafting = speculative::prepare_drafting(*model, settings.draft);
   report.begin_drafting(model->drafter->info());
   RateBench(model, std::move(drafting), std::move(plain_results), report).run(options);

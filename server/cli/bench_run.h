@@ -18,7 +18,6 @@ struct BenchOptions {
 };
 
 // -c and -np, where unset, become just what the options need. Throws an exception whose message is fit to show.
-void bench(config::EngineSettings settings, const BenchOptions& options, std::ostream& out,
-           const engine::BackendFactory& make_backend = engine::choose_backend);
+void bench(config::EngineSettings settings, const BenchOptions& options, std::ostream& out);
 
 }  // namespace outrider::cli

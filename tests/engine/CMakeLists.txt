@@ -1,5 +1,5 @@
 outrider_library(outrider_engine_fakes
-  SOURCES fake_drafter.cpp fake_gpu.cpp scheduler_rig.cpp toy_model.cpp
+  SOURCES fake_drafter.cpp fake_gpu.cpp fake_hardware.cpp scheduler_rig.cpp toy_model.cpp
   PUBLIC outrider_engine)
 target_compile_options(outrider_engine_fakes PRIVATE -O1)
 

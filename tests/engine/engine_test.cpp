@@ -6,6 +6,7 @@
 #include "engine/scheduler/rehearsal.h"
 #include "server/cli/bench_limits.h"
 #include "tests/catch.h"
+#include "tests/engine/fake_hardware.h"
 #include "tests/engine/scheduler_rig.h"
 #include "tests/engine/toy_model.h"
 
@@ -16,8 +17,7 @@ using namespace engine;
 
 std::shared_ptr<LoadedModel> load(const ToyModel& file, const config::EngineSettings& settings = {},
                                   bool is_asynchronous = true) {
-  auto model = std::make_shared<LoadedModel>(
-      file, settings, [&](const auto& /*settings*/, int) { return std::make_unique<FakeGpu>(is_asynchronous); });
+  auto model = std::make_shared<LoadedModel>(file, settings, LoadOptions{.find_hardware = FakeMachine{.is_asynchronous = is_asynchronous}});
   warm_up(model->stepper, model->caches, model->plan.limits);
   return model;
 }
@@ -124,27 +124,31 @@ TEST_CASE("suppressed tokens are never sampled") {
   CHECK(generate(*start_engine(load(file), nullptr), request).tokens.at(0).token == 8);
 }
 
-TEST_CASE("what is charged is what was planned") {
-  const std::shared_ptr<LoadedModel> model = load(ToyModel("qwen35moe"));
-  std::map<std::string, size_t> bytes_by_pool;
-  for (const MemoryUse& use : start_engine(model, nullptr)->stats().memory) bytes_by_pool[use.pool] += use.num_bytes;
-  CHECK(bytes_by_pool["cuda:0"] == model->plan.device_bytes());
-  CHECK(bytes_by_pool["host"] == model->plan.workspace.staging);
-}
-
 TEST_CASE("a bad header is refused before any device is opened") {
   ToyModel file("llama");
   file.set(GENERATE("tokenizer.ggml.pre", "tokenizer.chat_template", ".block_count"), 1.5);
-  const auto no_backend = [](const auto& /*settings*/, int) -> std::unique_ptr<kernels::Backend> {
+  const LoadOptions no_backend{.find_hardware = [](const auto& /*settings*/) -> Hardware {
     throw std::logic_error("a device was opened");
-  };
+  }};
   CHECK_THROWS_AS(LoadedModel(file, {}, no_backend), ModelError);
   CHECK_THROWS_WITH(load_model({.model_path = "absent.gguf"}, no_backend), ContainsSubstring("absent.gguf: "));
 }
 
-TEST_CASE("-ngl takes none or all of the layers") {
-  CHECK(choose_backend({.num_gpu_layers = 0, .num_threads = 1}, 8)->info().pool == "host");
-  CHECK_THROWS_WITH(choose_backend({.num_gpu_layers = 7}, 8), ContainsSubstring("use -ngl 8"));
+TEST_CASE("a model split between GPU and CPU gives what it gives whole") {
+  ToyModel file(GENERATE("llama", "qwen3moe", "qwen35", "qwen35moe"));
+  if (GENERATE(false, true)) file.erase_tensor("output.weight");
+  const std::vector<float> expected = logprobs(*start_engine(load(file, {.num_gpu_layers = 0}), nullptr), 70, 5);
+  for (const int num_gpu_layers : {1, 2}) {
+    for (const int num_cpu_expert_layers : {0, 1, 2, 99}) {
+      const auto engine = start_engine(load(file, {.num_gpu_layers = num_gpu_layers,
+                                                   .micro_batch_tokens = 32,
+                                                   .num_cpu_expert_layers = num_cpu_expert_layers}),
+                                       nullptr);
+      CHECK(engine->model().num_gpu_layers == num_gpu_layers);
+      CHECK(logprobs(*engine, 70, 5) == expected);
+      CHECK(logprobs(*engine, 70, 5) == expected);  // from the prefix cache
+    }
+  }
 }
 
 TEST_CASE("a device failure ends open and later requests, and is reported once") {

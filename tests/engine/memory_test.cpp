@@ -5,7 +5,6 @@
 #include "engine/memory/plan.h"
 #include "tests/catch.h"
 #include "tests/engine/fake_gpu.h"
-#include "tests/engine/toy_model.h"
 
 namespace outrider::testing {
 namespace {
@@ -95,37 +94,6 @@ TEST_CASE("a pool that has grown ahead does not grow while those items are taken
   pool.grow_ahead(40);
   for (int i = 0; i < 40; ++i) CHECK(pool.allocate() == i);
   CHECK(bytes_by_purpose(ledger)["kv_cache"] == 160 * kMebibyte);
-}
-
-TEST_CASE("the plan takes its limits from the settings") {
-  ToyModel file("qwen35");
-  file.set(".context_length", int64_t{10000});
-  const ModelDescription model = describe_model(file);
-  const auto limits = [&](const config::EngineSettings& settings) {
-    const kernels::StepLimits result = make_plan(model, settings, FakeGpu(), std::nullopt).limits;
-    return std::vector{result.max_context_tokens, result.max_runs, result.max_rows};
-  };
-  CHECK(limits({}) == std::vector{10000, 4, 2048});
-  CHECK(limits({.context_tokens = 20000, .max_sequences = 32, .batch_tokens = 512}) == std::vector{20000, 32, 512});
-  CHECK(limits({.batch_tokens = 8192, .micro_batch_tokens = 4096}) == std::vector{10000, 4, 4096});
-  CHECK(limits({.max_sequences = 8, .micro_batch_tokens = 2}) == std::vector{10000, 2, 2});
-  CHECK(limits({.context_tokens = 100}) == std::vector{100, 2, 128});
-  CHECK_THROWS_AS(limits({.context_tokens = 1}), SettingsError);
-}
-
-TEST_CASE("on a small device a default context shrinks, and a chosen one is refused with the shortfall") {
-  ToyModel file("llama");
-  file.set(".context_length", int64_t{1} << 20U);
-  const ModelDescription model = describe_model(file);
-  const FakeGpu backend;
-  const config::EngineSettings half{.context_tokens = 1 << 19};
-  const size_t free_bytes = make_plan(model, half, backend, std::nullopt).device_bytes() + kDriverReserveBytes;
-
-  CHECK(make_plan(model, {}, backend, free_bytes).limits.max_context_tokens == 1 << 19);
-  CHECK(make_plan(model, half, backend, free_bytes).limits.max_context_tokens == 1 << 19);
-  CHECK_THROWS_WITH(make_plan(model, {.context_tokens = 1 << 20}, backend, free_bytes),
-                    ContainsSubstring("64 MiB more than is free; -c 524288 would fit"));
-  CHECK_THROWS_WITH(make_plan(model, {}, backend, kDriverReserveBytes), ContainsSubstring("-ngl 0"));
 }
 
 }  // namespace

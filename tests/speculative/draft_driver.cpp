@@ -54,7 +54,7 @@ void run(const config::EngineSettings& settings) {
     num_logits = network.spec(network.head.matrix).num_outputs();
     return source;
   };
-  engine::LoadedModel model(*engine::open_model_file(settings.model_path), settings, engine::choose_backend, find);
+  engine::LoadedModel model(*engine::open_model_file(settings.model_path), settings, {find});
   std::cout.precision(9);
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream words(line);

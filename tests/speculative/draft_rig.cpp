@@ -24,7 +24,7 @@ void DraftSequence::step(std::span<const TokenId> tokens, int num_drafts) {
       .tokens = {tokens.begin(), tokens.end()},
       .pages = {pages_.begin(), pages_.begin() + engine::pages_for(position_ + num_rows)}};
   model_.backend->set_step(layout);
-  model_.backend->sample(model_.decoder.forward(), {});
+  model_.backend->sample(model_.decoder.forward(layout), {});
   static_cast<void>(model_.backend->collect());
   position_ += num_rows - num_drafts;
 }

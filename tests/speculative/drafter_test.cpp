@@ -62,6 +62,14 @@ TEST_CASE("drafts depend on the whole prompt, but not on its chunks, on earlier 
   CHECK(distance(drafts_after(*model, prompt), expected) > kClearChange);
 }
 
+TEST_CASE("a drafter sees the same target when that is split between GPU and CPU") {
+  const ToyModel target("qwen35moe");
+  const ToyFile draft = toy_draft(GENERATE("mtp", "dspark"), "qwen35moe");
+  const Drafts expected = drafts_after(*load_toy(target, draft), prompt_of(9));
+  const config::EngineSettings split{.num_gpu_layers = GENERATE(1, 2), .num_cpu_expert_layers = GENERATE(0, 1, 2)};
+  CHECK(distance(drafts_after(*load_toy(target, draft, split, /*on_fake_gpu=*/true), prompt_of(9)), expected) == 0);
+}
+
 TEST_CASE("rejected drafts leave no trace in the drafter") {
   const auto model = load_toy(ToyModel("qwen35"), toy_draft(GENERATE("mtp", "dspark", "dflash")));
   const int max_drafts = model->drafter->info().max_drafts;

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "speculative/drafters.h"
+#include "engine/forecast.h"
 #include "tests/catch.h"
 #include "tests/speculative/toy_drafts.h"
 
@@ -145,10 +146,10 @@ TEST_CASE("the plan makes room for drafts, and the ledger shows what it planned"
         ->plan;
   };
   const engine::Plan plain = plan_of(nullptr, 4, 0);
-  CHECK(plain.limits.max_outputs == 4);
+  CHECK(plain.limits.max_outputs == 64);
   CHECK(plain.drafts.device_bytes() == 0);
   CHECK_FALSE(plain.limits.draft_attention);
-  CHECK(plan_of(toy_draft("mtp"), 4, 0).limits.max_outputs == 64);
+  CHECK(plan_of(toy_draft("mtp"), 8, 0).limits.max_outputs == 128);
   CHECK(plan_of(toy_draft("mtp"), 32, 0).limits.max_outputs == 256);
   CHECK(plan_of(toy_draft("mtp"), 300, 0).limits.max_outputs == 300);
   CHECK(plan_of(toy_draft("mtp"), 2, 3).limits.max_outputs == 3);
@@ -156,15 +157,14 @@ TEST_CASE("the plan makes room for drafts, and the ledger shows what it planned"
   CHECK(plan_of(toy_draft("dspark"), 4, 0).pages.item_bytes() == 3 * plain.pages.item_bytes());
 
   const auto model = load_toy(target, toy_draft(GENERATE("mtp", "dspark")), {}, /*on_fake_gpu=*/true);
-  model->caches.pages.grow_ahead(model->caches.pages.capacity());
-  model->caches.slots.grow_ahead(model->caches.slots.capacity());
+  engine::fill_and_step(*model);
   size_t device_bytes = 0;
   size_t drafts_bytes = 0;
   for (const engine::MemoryUse& use : model->ledger.entries()) {
     if (use.pool != "host") device_bytes += use.num_bytes;
     if (use.purpose == "drafts") drafts_bytes += use.num_bytes;
   }
-  CHECK(device_bytes == model->plan.device_bytes());
+  CHECK(device_bytes == engine::forecast_of(*model).pools.back().planned_bytes);
   CHECK(drafts_bytes == 2 * kernels::kRegionGranuleBytes);
 }
 

@@ -2,9 +2,8 @@
 
 #include <map>
 
-#include "kernels/backends.h"
 #include "speculative/drafters.h"
-#include "tests/engine/fake_gpu.h"
+#include "tests/engine/fake_hardware.h"
 
 namespace outrider::testing {
 namespace {
@@ -64,15 +63,11 @@ void scale_tensor(ToyModel& file, const std::string& name, float factor) {
 
 std::unique_ptr<engine::LoadedModel> load_toy(const ToyModel& target, const ToyFile& draft,
                                               const config::EngineSettings& settings, bool on_fake_gpu) {
-  const auto make_backend = [&](const auto&, int) -> std::unique_ptr<kernels::Backend> {
-    if (on_fake_gpu) return std::make_unique<FakeGpu>();
-    return kernels::make_reference_backend();
-  };
   const auto find = [&](const auto&, const engine::ModelFile& file, const engine::ModelDescription& model) {
     return draft ? speculative::read_drafter(settings.draft, draft, file, model)
                  : speculative::find_drafter(settings, file, model);
   };
-  return std::make_unique<engine::LoadedModel>(target, settings, make_backend, find);
+  return std::make_unique<engine::LoadedModel>(target, settings, engine::LoadOptions{.find_drafter = find, .find_hardware = FakeMachine{.has_gpu = on_fake_gpu}});
 }
 
 }  // namespace outrider::testing

@@ -1,0 +1,1 @@
+outrider_test(plan_test SOURCES plan_test.cpp LIBRARIES outrider_engine_fakes)
