@@ -91,7 +91,9 @@ class NgramSource final : public engine::DrafterSource {
  public:
   explicit NgramSource(int max_drafts) : max_drafts_(max_drafts) {}
 
-  [[nodiscard]] engine::DraftNeeds needs() const override { return {.max_drafts = max_drafts_, .host_bytes = NgramDrafter::host_bytes}; }
+  [[nodiscard]] engine::DraftNeeds needs() const override {
+    return {.max_drafts = max_drafts_, .host_bytes = NgramDrafter::host_bytes};
+  }
 
   [[nodiscard]] std::unique_ptr<engine::Drafter> load(const engine::DraftTarget& target) const override {
     const engine::DrafterInfo info{type_name(DraftType::kNgram), target.plan.drafts.max_drafts};

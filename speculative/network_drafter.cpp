@@ -17,7 +17,8 @@ DraftNetwork::DraftNetwork(const engine::ModelFile& file, const DraftDescription
                            const engine::DraftTarget& target)
     : backend(target.backend),
       model(description.network),
-      weights(file, model, target.plan.drafts.weights, backend, target.ledger, {&target.weights, target.drops_page_cache}),
+      weights(file, model, target.plan.drafts.weights, backend, target.ledger,
+              {&target.weights, target.drops_page_cache}),
       memory(backend, target.ledger, engine::Purpose::kDrafts, target.plan.drafts.num_bytes),
       features{memory.data() + target.plan.drafts.features},
       token_ids(upload_token_ids(description.token_ids, memory.data() + target.plan.drafts.token_ids, backend)),

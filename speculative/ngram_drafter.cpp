@@ -23,8 +23,7 @@ int match_length(std::span<const TokenId> tokens, int end) {
 
 }  // namespace
 
-NgramIndex::NgramIndex(int context_tokens)
-    : ends_(num_entries(context_tokens)) {}
+NgramIndex::NgramIndex(int context_tokens) : ends_(num_entries(context_tokens)) {}
 
 size_t NgramIndex::num_entries(int context_tokens) {
   return std::min(std::bit_ceil(context_tokens * kEntriesPerToken), kMaxEntries);

@@ -60,8 +60,8 @@ class Fitter {
     Choice choice{.num_gpu_layers =
                       planner_.has_gpu() ? std::min(settings_.num_gpu_layers.value_or(num_layers_), num_layers_) : 0,
                   .num_cpu_expert_layers = std::min(settings_.num_cpu_expert_layers, num_layers_),
-                  .context_tokens = settings_.context_tokens > 0 ? settings_.context_tokens
-                                                                 : planner_.model().trained_context_tokens,
+                  .context_tokens =
+                      settings_.context_tokens > 0 ? settings_.context_tokens : planner_.model().trained_context_tokens,
                   .max_sequences = settings_.max_sequences > 0 ? settings_.max_sequences : kDefaultSequences};
     return choice;
   }
@@ -91,7 +91,8 @@ class Fitter {
     const char* joint = " the model needs ";
     for (const PoolForecast& pool : footprint_of(plan, machine_)) {
       if (pool.planned_bytes <= pool.pool.budget_bytes) continue;
-      text += concat(std::exchange(joint, ", and "), mebibytes_in(pool.planned_bytes), " MiB of ", pool.pool.name, " (");
+      text +=
+          concat(std::exchange(joint, ", and "), mebibytes_in(pool.planned_bytes), " MiB of ", pool.pool.name, " (");
       for (const MemoryUse& use : pool.uses) {
         text += concat(&use == pool.uses.data() ? "" : ", ", use.purpose, " ", mebibytes_in(use.num_bytes));
       }

@@ -9,8 +9,8 @@
 namespace outrider::engine {
 
 struct Fit {
-  Plan plan;            // with a refusal, the smallest that the settings allow
-  std::string refusal;  // the shortfall and the nearest settings that would fit; empty if these do
+  Plan plan;              // with a refusal, the smallest that the settings allow
+  std::string refusal;    // the shortfall and the nearest settings that would fit; empty if these do
   std::string sacrifice;  // what had to be less than its default, as flags; or empty
 };
 

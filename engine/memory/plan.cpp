@@ -74,8 +74,8 @@ struct RowWidths {
   }
 };
 
-ActivationsLayout lay_out_activations(const ModelDescription& model, const DraftNeeds& draft,
-                                      int64_t num_rows, int64_t num_outputs, DType type) {
+ActivationsLayout lay_out_activations(const ModelDescription& model, const DraftNeeds& draft, int64_t num_rows,
+                                      int64_t num_outputs, DType type) {
   RowWidths widths;
   widths.fit(model);
   if (draft.network != nullptr) {

@@ -11,6 +11,7 @@ elseif(NOT OUTRIDER_CUDA)
   return()
 endif()
 
+set(asked_of_cmake ${CMAKE_CUDA_ARCHITECTURES})
 set(CMAKE_CUDA_ARCHITECTURES OFF) # CMake 3.25 cannot spell sm_90a, so it is a plain option below
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
@@ -27,6 +28,19 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION) # Debian 12's CMake does not know t
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
+include(architectures.cmake)
+set(code_options "")
+foreach(name IN LISTS machine_code)
+  list(APPEND code_options -gencode=arch=compute_${name},code=sm_${name})
+endforeach()
+foreach(name IN LISTS ptx)
+  list(APPEND code_options -gencode=arch=compute_${name},code=compute_${name})
+endforeach()
+list(JOIN machine_code " " machine_code)
+list(JOIN ptx " " ptx)
+set_source_files_properties(backend.cpp PROPERTIES
+  COMPILE_DEFINITIONS "OUTRIDER_MACHINE_CODE=\"${machine_code}\";OUTRIDER_PTX=\"${ptx}\"")
+
 # One file for each tile height, so that they compile side by side.
 foreach(TILE_ROWS 256 192 160 128 96 64 32 16 8)
   configure_file(product_kernel.cu.in product_kernel_${TILE_ROWS}.cu)
@@ -35,10 +49,11 @@ endforeach()
 
 add_library(outrider_cuda MODULE
   ${product_kernels} attention.cu delta_decode.cu delta_prefill.cu drafting.cu experts.cu queue.cu repack.cu
-  sampler.cu step_copy.cu stream.cu backend.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp step_plan.cpp)
+  sampler.cu step_copy.cu stream.cu backend.cpp graph_cache.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp
+  step_plan.cpp)
 target_link_libraries(outrider_cuda PRIVATE outrider_options CUDA::cudart_static Threads::Threads)
 target_compile_options(outrider_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-gencode=arch=compute_90a,code=sm_90a>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets;${code_options}>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${OUTRIDER_WERROR}>>:-Werror=all-warnings>")
 set_target_properties(outrider_cuda PROPERTIES
   OUTPUT_NAME outrider-cuda

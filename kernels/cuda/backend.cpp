@@ -3,10 +3,10 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <map>
 #include <optional>
 #include <string>
 
+#include "kernels/cuda/graph_cache.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/region.h"
 #include "kernels/cuda/repack.h"
@@ -29,11 +29,6 @@ cudaDeviceProp open_device(int device_index) {
   cudaDeviceProp properties{};
   check(cudaSetDevice(device_index), "opening the GPU");
   check(cudaGetDeviceProperties(&properties, device_index), "reading the device's properties");
-  if (properties.major != 9) {
-    throw BackendError(std::string("this build has kernels for compute capability 9.0 (H100, H200, GH200), and the ") +
-                       properties.name + " has " + std::to_string(properties.major) + "." +
-                       std::to_string(properties.minor));
-  }
   return properties;
 }
 
@@ -79,7 +74,14 @@ StepCounts graph_sizes(const StepCounts& counts, const StepLimits& limits) {
           .num_split_rows = std::min(num_rows, max_short_rows(limits))};
 }
 
-// The sizes depend on the device only through its number of multiprocessors.
+// A context has a stack for every thread that the card can hold. The rest is bounded from an H100's figures.
+DriverBytes driver_bytes(size_t num_resident_threads) {
+  constexpr size_t kStackBytes = 1024;
+  constexpr DriverBytes kFixedBytes{.device = size_t{320} << 20U, .host = size_t{160} << 20U};
+  return {kFixedBytes.device + kStackBytes * num_resident_threads, kFixedBytes.host};
+}
+
+// The sizes depend on the device only through its multiprocessors.
 template <typename Base>
 class CudaSizes : public Base {
  public:
@@ -94,12 +96,16 @@ class CudaSizes : public Base {
     StepContext step{.limits = limits};
     Carver carver;
     carve_workspace(step, num_multiprocessors(), carver);
-    return {carver.used_bytes(), Repacker::staging_bytes(limits.max_matrix_inputs) + Sampler::staging_bytes(limits) +
-                                     kMaxQueuedSteps * plan_bytes(limits) + drafts_bytes(limits)};
+    return {carver.used_bytes(),
+            Repacker::staging_bytes(limits.max_matrix_inputs) + Sampler::staging_bytes(limits) +
+                kMaxQueuedSteps * plan_bytes(limits) + drafts_bytes(limits),
+            driver_bytes(static_cast<size_t>(num_multiprocessors()) * threads_per_multiprocessor()),
+            GraphCache::max_bytes()};
   }
 
  private:
   [[nodiscard]] virtual int num_multiprocessors() const = 0;
+  [[nodiscard]] virtual int threads_per_multiprocessor() const = 0;
 };
 
 class CudaSizer final : public CudaSizes<Sizer> {
@@ -110,6 +116,7 @@ class CudaSizer final : public CudaSizes<Sizer> {
 
  private:
   [[nodiscard]] int num_multiprocessors() const override { return gpu_.num_multiprocessors; }
+  [[nodiscard]] int threads_per_multiprocessor() const override { return gpu_.threads_per_multiprocessor; }
 
   GpuFacts gpu_;
 };
@@ -130,7 +137,7 @@ class CudaBackend final : public CudaSizes<Backend> {
     const double hertz = std::min(kMaxTensorHertz, 1e3 * device_attribute(cudaDevAttrClockRate, device_index_));
     return {"cuda", properties_.name, "cuda:" + std::to_string(device_index_),
             2 * memory_hertz * properties_.memoryBusWidth / 8,
-            kFlopsPerClock * hertz * properties_.multiProcessorCount};
+            queue_.target().is_hopper ? kFlopsPerClock * hertz * properties_.multiProcessorCount : 0};
   }
 
   [[nodiscard]] std::optional<DeviceMemory> memory() const override {
@@ -197,6 +204,7 @@ class CudaBackend final : public CudaSizes<Backend> {
     check(cudaEventRecord(staging.copied.get(), queue_.stream()), "starting a step");
 
     const StepCounts& counts = *staging.plan.counts;
+    is_drafting_ = layout.is_drafting;
     is_replayable_ = counts.num_long_runs == 0 && counts.num_rows <= kMaxGraphRows;
     step_.sizes = is_replayable_ ? graph_sizes(counts, step_.limits) : counts;
   }
@@ -207,9 +215,7 @@ class CudaBackend final : public CudaSizes<Backend> {
     } else if (queue_.is_profiling()) {
       queue_.run(queue_.record(ops));
     } else {
-      OwnedGraph& graph = graphs_[{key, step_.sizes.num_rows, step_.sizes.num_short_runs, step_.sizes.num_outputs}];
-      if (graph == nullptr) graph = queue_.record(ops);
-      queue_.run(graph);
+      graphs_.run(queue_, {key, step_.sizes.num_rows, step_.sizes.num_short_runs, step_.sizes.num_outputs}, ops);
     }
   }
 
@@ -253,7 +259,13 @@ class CudaBackend final : public CudaSizes<Backend> {
   void draft(const DraftOp& op) override { launch_draft(step_, op, reinterpret_cast<Draft*>(drafts_.get())); }
 
   [[nodiscard]] std::array<Draft, kMaxDrafts> read_drafts(int slot) override {
-    queue_.synchronize();
+    if (is_drafting_ || num_steps_ == 0) {
+      queue_.synchronize();
+    } else {
+      // The drafts were chosen before the current step began, which may go on running.
+      const PlanStaging& staging = plan_stagings_[(num_steps_ - 1) % plan_stagings_.size()];
+      check(cudaEventSynchronize(staging.copied.get()), "drafting");
+    }
     std::array<Draft, kMaxDrafts> drafts;
     std::memcpy(drafts.data(), drafts_.get() + slot * sizeof(drafts), sizeof(drafts));
     return drafts;
@@ -272,6 +284,7 @@ class CudaBackend final : public CudaSizes<Backend> {
 
  private:
   [[nodiscard]] int num_multiprocessors() const override { return properties_.multiProcessorCount; }
+  [[nodiscard]] int threads_per_multiprocessor() const override { return properties_.maxThreadsPerMultiProcessor; }
 
   // The choice belongs to the calling thread, and the backend may move between threads.
   void choose_device() const { check(cudaSetDevice(device_index_), "choosing the device"); }
@@ -293,7 +306,8 @@ class CudaBackend final : public CudaSizes<Backend> {
   std::array<PlanStaging, kMaxQueuedSteps> plan_stagings_;
   size_t num_steps_ = 0;
   bool is_replayable_ = false;
-  std::map<std::array<int, 4>, OwnedGraph> graphs_;  // by key, rows, runs and outputs
+  bool is_drafting_ = false;
+  GraphCache graphs_;
 };
 
 }  // namespace
@@ -310,5 +324,5 @@ extern "C" __attribute__((visibility("default"))) void outrider_make_cuda_sizer(
 }
 
 extern "C" __attribute__((visibility("default"))) void outrider_describe_cuda_build(OutriderCudaBuild& build) {
-  build = {CUDART_VERSION, "90a", ""};
+  build = {CUDART_VERSION, OUTRIDER_MACHINE_CODE, OUTRIDER_PTX};
 }

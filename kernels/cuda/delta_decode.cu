@@ -5,6 +5,7 @@
 // log, the state is stored after the last certain row, and the new drafts only go to the log.
 #include <string>
 
+#include "kernels/cuda/device/copies.cuh"
 #include "kernels/cuda/device/delta_state.cuh"
 #include "kernels/cuda/launchers.h"
 

@@ -148,7 +148,7 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
   Carver carver(step.scratch);
   const Scratch scratch = carve(step.limits, carver);
   const int num_rows = step.sizes.num_rows;
-  const int tile_rows = expert_tile_rows(num_rows, shape);
+  const int tile_rows = expert_tile_rows(num_rows, shape, step.queue->target());
   const auto* input = static_cast<const __half*>(op.stream.normed.data);
 
   launch_product(step, *op.router, nullptr, input, num_rows,

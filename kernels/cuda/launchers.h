@@ -51,7 +51,7 @@ struct ExpertProduct {
   int output_stride;
 };
 
-int expert_tile_rows(int num_rows, const ExpertsShape& shape);
+int expert_tile_rows(int num_rows, const ExpertsShape& shape, Target target);
 void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows);
 
 // stream.cu

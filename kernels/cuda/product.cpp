@@ -35,20 +35,38 @@ constexpr size_t kMinPairedMatrixBytes = size_t{32} << 20U;
 // The input rows that tiles running together may keep in the L2 cache.
 constexpr int kCachedInputBytes = 22 << 20;
 
-const TileKernel& kernel_for_at_least(int num_rows) {
-  return *std::find_if(kTileKernels.begin(), kTileKernels.end() - 1,
+// Below this, a paired block's ring would be too short to stream.
+constexpr int kMinPairedSharedBytes = 80 * 1024;
+
+using TileKernels = std::span<const TileKernel>;
+
+TileKernels kernels_for(Target target) {
+  const auto exists = [&](const TileKernel& tile) { return ProductGeometry{tile.num_rows, target}.exists(); };
+  const auto* first = std::ranges::find_if(kTileKernels, exists);
+  return {first, std::find_if_not(first, kTileKernels.end(), exists)};
+}
+
+// Or the tallest there is.
+const TileKernel& kernel_for_at_least(TileKernels kernels, int num_rows) {
+  return *std::find_if(kernels.begin(), kernels.end() - 1,
                        [&](const TileKernel& tile) { return tile.num_rows >= num_rows; });
+}
+
+// The driver keeps 1 KiB for each block.
+int paired_shared_bytes(const Queue& queue) {
+  return std::min(kPairedSharedBytes, (queue.max_shared_bytes() - 1024) / 2);
 }
 
 // The height that wastes least on padding, counting a tile's fixed cost as some rows' worth. Tiles too few for half the
 // card count as that many, which gives a narrow matrix such as a router lower ones.
-int dense_tile_rows(int num_rows, int num_bands, int num_multiprocessors) {
+int dense_tile_rows(int num_rows, int num_bands, const Queue& queue) {
   constexpr int kFixedCostRows = 32;
-  const int min_tiles = num_rows > kTileKernels.back().num_rows ? num_multiprocessors / 2 : 0;
+  const TileKernels kernels = kernels_for(queue.target());
+  const int min_tiles = num_rows > kernels.back().num_rows ? queue.num_multiprocessors() / 2 : 0;
   const auto cost = [&](const TileKernel& tile) {
     return std::max(min_tiles, num_bands * ceil_div(num_rows, tile.num_rows)) * (tile.num_rows + kFixedCostRows);
   };
-  const std::span candidates(&kernel_for_at_least(std::min(num_rows, 64)), std::to_address(kTileKernels.end()));
+  const std::span candidates(&kernel_for_at_least(kernels, std::min(num_rows, 64)), std::to_address(kernels.end()));
   return std::ranges::min(candidates, {}, cost).num_rows;
 }
 
@@ -66,8 +84,10 @@ CUtensorMap make_input_map(const void* input, int num_inputs, int num_rows, int 
   return map;
 }
 
-int blocks_per_multiprocessor(int tile_rows, bool is_large) {
-  return ProductGeometry{tile_rows}.is_light() && is_large ? 2 : 1;
+int max_blocks_for(const Queue& queue, int tile_rows, bool is_large) {
+  const bool pairs =
+      ProductGeometry{tile_rows}.is_light() && is_large && paired_shared_bytes(queue) >= kMinPairedSharedBytes;
+  return queue.num_multiprocessors() * (pairs ? 2 : 1);
 }
 
 // Returns the number of blocks. Up to kInvariantRows rows, the result depends on the matrix and the card alone.
@@ -94,16 +114,19 @@ std::string describe(const MatrixSpec& spec, int tile_rows) {
 }
 
 void launch(Queue& queue, const MatrixSpec& spec, ProductParams& params, int tile_rows, int num_blocks) {
-  const ProductGeometry geometry{tile_rows};
+  const ProductGeometry geometry{tile_rows, queue.target()};
   for (const ProductSegment& segment : params.segments) {
     if (segment.weights.num_bands == 0) continue;
     params.slot_bytes = std::max(params.slot_bytes, block_bytes(segment.weights.format));
   }
   const bool is_paired = num_blocks > queue.num_multiprocessors();
-  const int budget_bytes = is_paired ? kPairedSharedBytes : geometry.is_light() ? kLightSharedBytes : kHeavySharedBytes;
+  const int budget_bytes =
+      is_paired ? paired_shared_bytes(queue)
+                : std::min(queue.max_shared_bytes(), geometry.is_light() ? kLightSharedBytes : kHeavySharedBytes);
   params.num_slots = std::min(kMaxWeightSlots, (budget_bytes - geometry.weights_offset()) / params.slot_bytes);
   // Taking the whole budget keeps further blocks off the multiprocessor, and so spreads each product evenly.
-  queue.launch(queue.is_profiling() ? describe(spec, tile_rows) : "product", kernel_for_at_least(tile_rows).kernel(),
+  queue.launch(queue.is_profiling() ? describe(spec, tile_rows) : "product",
+               kernel_for_at_least(kTileKernels, tile_rows).kernel(),
                {static_cast<unsigned>(num_blocks), geometry.num_threads(), budget_bytes}, params);
 }
 
@@ -124,7 +147,7 @@ ProductSegment pass_segment(const Matrix& matrix, int pass) {
 }  // namespace
 
 size_t product_partial_vectors(int max_rows, int num_multiprocessors) {
-  const int tile_rows = kernel_for_at_least(max_rows).num_rows;
+  const int tile_rows = kernel_for_at_least(kTileKernels, std::max(max_rows, 16)).num_rows;
   // A part for each block and each shared tile. Light blocks may come in twos, and share out up to two rounds.
   const size_t multiprocessor_rows = std::max(2 * tile_rows, 6 * std::min(tile_rows, 64));
   return multiprocessor_rows * num_multiprocessors * kBandRows / 4;
@@ -133,10 +156,12 @@ size_t product_partial_vectors(int max_rows, int num_multiprocessors) {
 void launch_product(StepContext& step, const Matrix& matrix, const float* bias, const void* input, int num_rows,
                     const ProductOutput& output) {
   const MatrixSpec& spec = matrix.spec();
-  const int tile_rows = dense_tile_rows(num_rows, ceil_div(spec.num_outputs() * (spec.gated ? 2 : 1), kBandRows),
-                                        step.queue->num_multiprocessors());
+  const int tile_rows =
+      dense_tile_rows(num_rows, ceil_div(spec.num_outputs() * (spec.gated ? 2 : 1), kBandRows), *step.queue);
   for (int pass = 0; pass < num_passes(&matrix); ++pass) {
-    ProductParams params{.input_map = make_input_map(input, spec.num_inputs, num_rows, tile_rows)};
+    ProductParams params{.input = static_cast<const __half*>(input),
+                         .input_row_bytes = spec.num_inputs * static_cast<int>(sizeof(__half))};
+    if (step.queue->target().is_hopper) params.input_map = make_input_map(input, spec.num_inputs, num_rows, tile_rows);
     if (spec.gated) {
       params.segments[0] = pass_segment(matrix, pass);
     } else {
@@ -156,17 +181,17 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     params.row_tiles_together = std::max(1, kCachedInputBytes / (tile_rows * spec.num_inputs * 2));
     params.partial_sums = step.partial_sums;
     params.arrivals = step.product_arrivals;
-    const int max_blocks = step.queue->num_multiprocessors() *
-                           blocks_per_multiprocessor(tile_rows, packed(matrix).num_bytes() >= kMinPairedMatrixBytes);
+    const int max_blocks = max_blocks_for(*step.queue, tile_rows, packed(matrix).num_bytes() >= kMinPairedMatrixBytes);
     const int num_blocks = share_tiles(params, tile_rows, max_blocks);
     launch(*step.queue, spec, params, tile_rows, num_blocks);
   }
 }
 
 // Room for somewhat more pairs than an expert gets on average, so that most experts' weights are read once.
-int expert_tile_rows(int num_rows, const ExpertsShape& shape) {
+int expert_tile_rows(int num_rows, const ExpertsShape& shape, Target target) {
   const int mean_pairs = ceil_div(num_rows * shape.num_used, shape.num_experts);
   return kernel_for_at_least(
+             kernels_for(target),
              std::min(num_rows, mean_pairs + std::max(mean_pairs / 4, std::min(mean_pairs / 2 + 6, 16))))
       .num_rows;
 }
@@ -188,7 +213,7 @@ void launch_expert_product(StepContext& step, const ExpertProduct& product, cons
     const int num_multiprocessors = step.queue->num_multiprocessors();
     const int max_tiles = step.sizes.num_rows * (step.limits.experts.value().num_used + 1) * params.num_bands;
     launch(*step.queue, product.routed->spec(), params, tile_rows,
-           num_multiprocessors * blocks_per_multiprocessor(tile_rows, max_tiles > num_multiprocessors));
+           max_blocks_for(*step.queue, tile_rows, max_tiles > num_multiprocessors));
   }
 }
 

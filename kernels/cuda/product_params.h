@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 
 #include "kernels/cuda/packed_matrix.h"
+#include "kernels/cuda/target.h"
 
 namespace outrider::kernels::cuda {
 
@@ -44,7 +45,7 @@ struct ExpertWork {
 // the last round, the first `num_shared_tiles` are laid end to end and dealt out in equal numbers of spans; whichever
 // block finishes a shared tile last adds up its parts, always in the same order.
 struct ProductParams {
-  CUtensorMap input_map;  // dense only; boxes of one panel
+  CUtensorMap input_map;  // dense only, on Hopper; boxes of one panel
   ProductSegment segments[kMaxMatrixParts];
   int num_bands;  // dense: of all segments together; experts: of the larger segment
   void* output;
@@ -62,10 +63,12 @@ struct ProductParams {
   float4* partial_sums;  // [blocks + shared tiles][kBandStrips][kRows / 8][32]
   uint32_t* arrivals;    // [shared tiles][kBandStrips]; zero between launches
 
-  // Experts.
-  ExpertWork experts;  // null for a dense product
+  // Where there is no input_map.
   const __half* input;
   int input_row_bytes;
+
+  // Experts.
+  ExpertWork experts;     // null for a dense product
   const int* input_rows;  // ExpertWork::rows or ExpertWork::pairs
 };
 
@@ -74,15 +77,23 @@ inline constexpr int kMaxWeightSlots = 12;
 // How the kernel for tiles of `num_rows` rows is built.
 struct ProductGeometry {
   int num_rows;
+  Target target;
 
+  // Volta multiplies 16 rows at a time. Taller tiles need Hopper's registers and shared memory.
+  [[nodiscard]] __host__ __device__ constexpr bool exists() const {
+    if (target.is_hopper) return true;
+    return num_rows >= (target.is_volta() ? 16 : 8) && num_rows <= (target.sure_shared_bytes() > 64 * 1024 ? 128 : 96);
+  }
   // Two blocks of a light kernel fit on a multiprocessor.
   [[nodiscard]] __host__ __device__ constexpr bool is_light() const { return num_rows <= 64; }
   [[nodiscard]] __host__ __device__ constexpr int num_threads() const { return is_light() ? 320 : 384; }
   // The ring of inputs in shared memory.
   [[nodiscard]] __host__ __device__ constexpr int stage_panels() const {
+    if (!target.has_async_copies()) return num_rows <= 16 ? 2 : 1;
     return num_rows <= 16 ? 4 : num_rows <= 32 ? 2 : 1;
   }
   [[nodiscard]] __host__ __device__ constexpr int num_stages() const {
+    if (!target.has_async_copies() || (!target.is_hopper && !is_light())) return 2;
     return num_rows >= 16 && num_rows <= 64 ? 3 : num_rows == 96 || num_rows == 128 ? 6 : num_rows == 160 ? 5 : 4;
   }
   [[nodiscard]] __host__ __device__ constexpr int panel_bytes() const { return num_rows * 128; }

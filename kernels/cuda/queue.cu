@@ -12,15 +12,21 @@ constexpr size_t kMaxStamps = 1 << 17;
 
 __global__ void stamp_kernel(int /*unused*/, uint64_t* stamp) { wait_for_inputs(stamp); }
 
+__global__ void target_kernel(Target* result, uint64_t* /*stamp*/) { *result = target(); }
+
 }  // namespace
 
 Queue::Queue(const cudaDeviceProp& properties)
     : stream_(make_stream()),
       num_multiprocessors_(properties.multiProcessorCount),
       max_shared_bytes_(static_cast<int>(properties.sharedMemPerBlockOptin)) {
-  // Modules load lazily, so only a launch shows whether this build has code for the card.
-  launch({}, stamp_kernel, {1, 1}, 0);
+  // Modules load lazily, so only a launch shows whether this build has code for the card, and which.
+  const PinnedBytes answer = make_pinned(sizeof(Target));
+  auto* running = reinterpret_cast<Target*>(answer.get());
+  launch({}, target_kernel, {1, 1}, running);
   synchronize();
+  target_ = *running;
+  max_shared_bytes_ = std::min(max_shared_bytes_, target_.usual_shared_bytes());
 }
 
 void Queue::configure(const void* kernel) {
@@ -50,11 +56,12 @@ void Queue::launch_untyped(std::string_view name, const void* kernel, const Laun
                                   .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
                                   .stream = stream(),
                                   .attrs = &attribute,
-                                  .numAttrs = may_overlap_ ? 1U : 0U};
+                                  .numAttrs = may_overlap_ && target_.overlaps_launches() ? 1U : 0U};
   void* arguments[] = {const_cast<void*>(params), &stamp};
   const cudaError_t status = cudaLaunchKernelExC(&config, kernel, arguments);
   if (status != cudaSuccess) check(status, ("launching the kernel " + std::string(name)).c_str());
   may_overlap_ = true;
+  ++num_launches_;
 }
 
 void Queue::fence() {

@@ -9,6 +9,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/runtime.h"
+#include "kernels/cuda/target.h"
 
 namespace outrider::kernels::cuda {
 
@@ -24,6 +25,10 @@ class Queue {
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] int num_multiprocessors() const { return num_multiprocessors_; }
+  [[nodiscard]] Target target() const { return target_; }
+  // Of one block. Code for an older card keeps to that card's, so that it runs here as it would there.
+  [[nodiscard]] int max_shared_bytes() const { return max_shared_bytes_; }
+  [[nodiscard]] size_t num_launches() const { return num_launches_; }
 
   // The kernel may start before the previous one ends; it must call wait_for_inputs with its second argument.
   template <typename Params>
@@ -52,6 +57,8 @@ class Queue {
   OwnedStream stream_;
   int num_multiprocessors_;
   int max_shared_bytes_;
+  Target target_;
+  size_t num_launches_ = 0;
   bool may_overlap_ = false;
   std::unordered_set<const void*> configured_;
   Owner<uint64_t*, cudaFree> stamps_;

@@ -228,8 +228,9 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
   Carver carver(step.scratch);
   const Scratch scratch = carve(step.limits, carver);
   const int vocab_size = step.limits.vocab_size;
-  Params params{logits,          scratch.slice_best,  scratch.choices,  step.plan,  mailbox.rows,
-                mailbox.results, mailbox.adjustments, mailbox.masks, step.slot_tokens, vocab_size, 0};
+  Params params{
+      logits,        scratch.slice_best, scratch.choices, step.plan, mailbox.rows, mailbox.results, mailbox.adjustments,
+      mailbox.masks, step.slot_tokens,   vocab_size,      0};
 
   const bool wants_logprobs =
       std::ranges::any_of(requests, [](const SampleRequest& r) { return r.settings.num_top_logprobs >= 0; });
@@ -257,7 +258,8 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
       const std::vector<uint32_t>& allowed = requests[row].allowed;
       if (!allowed.empty() && allowed.size() != num_words) throw BackendError("a mask does not match the vocabulary");
       if (used + adjustments.size() > max_adjustments(step.limits)) break;
-      mailbox.rows[row] = {requests[row].settings, static_cast<int>(used), static_cast<int>(adjustments.size()), !allowed.empty()};
+      mailbox.rows[row] = {requests[row].settings, static_cast<int>(used), static_cast<int>(adjustments.size()),
+                           !allowed.empty()};
       std::ranges::copy(allowed, mailbox.masks + static_cast<size_t>(row) * num_words);
       mailbox.rows[row].settings.num_top_logprobs =
           std::min({requests[row].settings.num_top_logprobs, kMaxTopLogprobs, vocab_size});

@@ -21,11 +21,14 @@ enum class Adjustments : uint8_t {
   kBanMost,  // all but five tokens
 };
 
+enum class Masks : uint8_t { kNone, kMixed };  // mixed: rows allow all, half, one token in 64, or a single one
+
 struct SamplingCase {
   std::vector<SampleSettings> settings;  // rows take them in turn
   Logits logits = Logits::kSpread;
   Adjustments adjustments = Adjustments::kNone;
   int vocab_size = 0;
+  Masks masks = Masks::kNone;
 };
 
 Table make_logits(Random& random, Logits kind, int num_rows, int vocab_size) {
@@ -59,6 +62,17 @@ std::vector<TokenAdjustment> make_adjustments(Random& random, Adjustments kind, 
   return adjustments;
 }
 
+std::vector<uint32_t> make_mask(Random& random, int slot, int vocab_size) {
+  if (slot % 5 == 0) return {};
+  std::vector<uint32_t> mask(mask_words(vocab_size));
+  const auto allow = [&](int token) { mask[token / 32] |= 1U << (static_cast<uint32_t>(token) % 32); };
+  allow(slot % 2 == 0 ? vocab_size - 1 : random.below(vocab_size));
+  for (int token = 0; slot % 5 < 4 && token < vocab_size; ++token) {
+    if (random.below(slot % 5 == 1 ? 2 : 64) == 0) allow(token);
+  }
+  return mask;
+}
+
 struct SamplingStep {
   Table logits;
   std::vector<SampleRequest> requests;
@@ -72,6 +86,7 @@ std::vector<SamplingStep> make_steps(Random& random, const SamplingCase& tested,
   for (int slot = 0; slot < num_slots; ++slot) {
     by_slot[slot] = {tested.settings[slot % tested.settings.size()],
                      make_adjustments(random, tested.adjustments, logits.row(slot))};
+    if (tested.masks == Masks::kMixed) by_slot[slot].allowed = make_mask(random, slot, tested.vocab_size);
     by_slot[slot].settings.seed = random.bits();
     by_slot[slot].settings.slot = slot;
   }
@@ -162,18 +177,22 @@ std::vector<std::pair<std::string, SamplingCase>> variants() {
                                              {.temperature = 1, .top_k = 5, .num_top_logprobs = kMaxTopLogprobs}};
   const std::vector<SampleSettings> mixed{{},     {kHot, 3}, {kHot, 20, 0.52F}, {kHot, 40}, {1, 0, 0.70001F},
                                           {1, 0}, usual,     logprobs[1]};
-  return {{"greedy", {{SampleSettings{}}}},
-          {"top-k", {top_k}},
-          {"top-p", {top_p}},
-          {"min-p", {min_p}},
-          {"ties", {mixed, Logits::kTied}},
-          {"all-equal", {mixed, Logits::kFlat}},
-          {"nan", {mixed, Logits::kBroken}},
-          {"bias", {mixed, Logits::kSpread, Adjustments::kLeaders}},
-          {"most-banned", {mixed, Logits::kSpread, Adjustments::kBanMost}},
-          {"penalties", {penalties, Logits::kSpread, Adjustments::kLeaders}},
-          {"last-sampled-penalty", {penalties}},
-          {"logprobs", {logprobs, Logits::kSpread, Adjustments::kLeaders}}};
+  return {
+      {"greedy", {{SampleSettings{}}}},
+      {"top-k", {top_k}},
+      {"top-p", {top_p}},
+      {"min-p", {min_p}},
+      {"ties", {mixed, Logits::kTied}},
+      {"all-equal", {mixed, Logits::kFlat}},
+      {"nan", {mixed, Logits::kBroken}},
+      {"bias", {mixed, Logits::kSpread, Adjustments::kLeaders}},
+      {"most-banned", {mixed, Logits::kSpread, Adjustments::kBanMost}},
+      {"penalties", {penalties, Logits::kSpread, Adjustments::kLeaders}},
+      {"last-sampled-penalty", {penalties}},
+      {"masks", {mixed, Logits::kSpread, Adjustments::kNone, 0, Masks::kMixed}},
+      {"masks-and-penalties", {penalties, Logits::kSpread, Adjustments::kLeaders, 0, Masks::kMixed}},
+      {"scoring", {{{.num_top_logprobs = 0, .scored_token = 7}, usual, {.num_top_logprobs = 3, .scored_token = 999}}}},
+      {"logprobs", {logprobs, Logits::kSpread, Adjustments::kLeaders}}};
 }
 
 }  // namespace

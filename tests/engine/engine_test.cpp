@@ -17,7 +17,8 @@ using namespace engine;
 
 std::shared_ptr<LoadedModel> load(const ToyModel& file, const config::EngineSettings& settings = {},
                                   bool is_asynchronous = true) {
-  auto model = std::make_shared<LoadedModel>(file, settings, LoadOptions{.find_hardware = FakeMachine{.is_asynchronous = is_asynchronous}});
+  auto model = std::make_shared<LoadedModel>(
+      file, settings, LoadOptions{.find_hardware = FakeMachine{.is_asynchronous = is_asynchronous}});
   warm_up(model->stepper, model->caches, model->plan.limits);
   return model;
 }
@@ -127,9 +128,8 @@ TEST_CASE("suppressed tokens are never sampled") {
 TEST_CASE("a bad header is refused before any device is opened") {
   ToyModel file("llama");
   file.set(GENERATE("tokenizer.ggml.pre", "tokenizer.chat_template", ".block_count"), 1.5);
-  const LoadOptions no_backend{.find_hardware = [](const auto& /*settings*/) -> Hardware {
-    throw std::logic_error("a device was opened");
-  }};
+  const LoadOptions no_backend{
+      .find_hardware = [](const auto& /*settings*/) -> Hardware { throw std::logic_error("a device was opened"); }};
   CHECK_THROWS_AS(LoadedModel(file, {}, no_backend), ModelError);
   CHECK_THROWS_WITH(load_model({.model_path = "absent.gguf"}, no_backend), ContainsSubstring("absent.gguf: "));
 }

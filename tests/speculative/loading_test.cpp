@@ -1,8 +1,8 @@
 // Choosing a drafter, refusing one that does not fit, and its place in the plan and the ledger.
 #include <functional>
 
-#include "speculative/drafters.h"
 #include "engine/forecast.h"
+#include "speculative/drafters.h"
 #include "tests/catch.h"
 #include "tests/speculative/toy_drafts.h"
 

@@ -67,7 +67,9 @@ std::unique_ptr<engine::LoadedModel> load_toy(const ToyModel& target, const ToyF
     return draft ? speculative::read_drafter(settings.draft, draft, file, model)
                  : speculative::find_drafter(settings, file, model);
   };
-  return std::make_unique<engine::LoadedModel>(target, settings, engine::LoadOptions{.find_drafter = find, .find_hardware = FakeMachine{.has_gpu = on_fake_gpu}});
+  return std::make_unique<engine::LoadedModel>(
+      target, settings,
+      engine::LoadOptions{.find_drafter = find, .find_hardware = FakeMachine{.has_gpu = on_fake_gpu}});
 }
 
 }  // namespace outrider::testing

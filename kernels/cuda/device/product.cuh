@@ -5,6 +5,7 @@
 // a ring in shared memory, starting before the previous kernel has ended, and the rest fill a ring of inputs.
 #pragma once
 
+#include "kernels/cuda/device/copies.cuh"
 #include "kernels/cuda/device/product_epilogue.cuh"
 #include "kernels/cuda/device/warpgroup.cuh"
 #include "kernels/cuda/device/weight_formats.cuh"
@@ -39,15 +40,18 @@ struct Ring {
 
 template <int kRows>
 class Product {
+  static constexpr ProductGeometry kGeometry{kRows, target()};
+  static constexpr bool kIsHopper = target().is_hopper;
+  static constexpr bool kHasOneChain = kRows > kInvariantRows || target().is_volta();
   static constexpr int kComputeThreads = kBandStrips * 32;
-  static constexpr int kGatherThreads = ProductGeometry{kRows}.num_threads() - kComputeThreads - 32;
-  static constexpr int kStagePanels = ProductGeometry{kRows}.stage_panels();
+  static constexpr int kGatherThreads = kGeometry.num_threads() - kComputeThreads - 32;
+  static constexpr int kStagePanels = kGeometry.stage_panels();
   static constexpr int kStageColumns = kStagePanels * kPanelColumns;
-  static constexpr int kNumStages = ProductGeometry{kRows}.num_stages();
-  static constexpr int kPanelBytes = ProductGeometry{kRows}.panel_bytes();
-  static constexpr int kStageBytes = ProductGeometry{kRows}.stage_bytes();
-  static constexpr int kBarriersOffset = ProductGeometry{kRows}.barriers_offset();
-  static constexpr int kWeightsOffset = ProductGeometry{kRows}.weights_offset();
+  static constexpr int kNumStages = kGeometry.num_stages();
+  static constexpr int kPanelBytes = kGeometry.panel_bytes();
+  static constexpr int kStageBytes = kGeometry.stage_bytes();
+  static constexpr int kBarriersOffset = kGeometry.barriers_offset();
+  static constexpr int kWeightsOffset = kGeometry.weights_offset();
   static constexpr bool kNeedsMoreRegisters = kRows > 128;
 
  public:
@@ -61,7 +65,9 @@ class Product {
     const bool is_dense = p_.experts.tiles == nullptr;
     if (threadIdx.x < kMaxWeightSlots + kNumStages) {
       const uint32_t filled = weights_.barriers + threadIdx.x * 16;
-      barrier_init(filled, is_dense || threadIdx.x < kMaxWeightSlots ? 1 : kGatherThreads);
+      const bool is_of_weights = threadIdx.x < kMaxWeightSlots;
+      const int num_copying_warps = is_of_weights ? 1 : kGatherThreads / 32;
+      barrier_init(filled, kIsHopper && (is_dense || is_of_weights) ? 1 : num_copying_warps * kCopyArrivalsPerWarp);
       barrier_init(filled + 8, kBandStrips);
       fence_async_shared();
     }
@@ -77,32 +83,42 @@ class Product {
       if constexpr (kNeedsMoreRegisters) shrink_registers<kRows <= 192 ? 120 : 88>();
       if (!is_dense) wait_for_inputs(nullptr);
       if (warp == kBandStrips) {
-        if (threadIdx.x % 32 == 0) load_weights();
-      } else if (!is_dense) {
-        gather_inputs(threadIdx.x - kComputeThreads - 32);
-      } else if (threadIdx.x == kComputeThreads + 32) {
-        load_inputs();
+        if (!kIsHopper || threadIdx.x % 32 == 0) load_weights();
+      } else if (!is_dense || !kIsHopper) {
+        if (is_dense) wait_for_inputs(nullptr);
+        gather_inputs(threadIdx.x - kComputeThreads - 32, is_dense && !kIsHopper);
+      } else if constexpr (kIsHopper) {
+        if (threadIdx.x == kComputeThreads + 32) load_inputs();
       }
     }
   }
 
  private:
   __device__ __forceinline__ void load_weights() {
-    const uint64_t policy = cache_policy(/*read_once=*/p_.num_row_tiles <= 1);
+    [[maybe_unused]] uint64_t policy = 0;
+    if constexpr (kIsHopper) policy = cache_policy(/*read_once=*/p_.num_row_tiles <= 1);
     Schedule<kRows> schedule(p_);
     for (Piece piece; schedule.next(piece);) {
       const PackedSegment& weights = p_.segments[piece.segment].weights;
       const int num_bytes = block_bytes(weights.format);
       const std::byte* source = weights.block(piece.stored_band, piece.first_span * span_blocks(weights.format));
       for (int left = (piece.end_span - piece.first_span) * span_blocks(weights.format); left > 0; --left) {
+        const uint32_t slot = shared_address(shared_) + kWeightsOffset + weights_.index * p_.slot_bytes;
+        if (!target().has_async_copies() && left > 1)
+          prefetch_together(source + num_bytes, num_bytes, threadIdx.x % 32);
         weights_.wait_emptied();
-        barrier_expect(weights_.filled(), num_bytes);
-        bulk_copy(shared_address(shared_) + kWeightsOffset + weights_.index * p_.slot_bytes, source, num_bytes,
-                  weights_.filled(), policy);
+        if constexpr (kIsHopper) {
+          barrier_expect(weights_.filled(), num_bytes);
+          bulk_copy(slot, source, num_bytes, weights_.filled(), policy);
+        } else {
+          copy_together<32, 12>(slot, source, num_bytes, threadIdx.x % 32);
+          barrier_arrive_after_copies(weights_.filled());
+        }
         weights_.advance();
         source += num_bytes;
       }
     }
+    if constexpr (!kIsHopper) wait_for_copies();
   }
 
   __device__ __forceinline__ void load_inputs() {
@@ -127,7 +143,7 @@ class Product {
   }
 
   // Rows past the tile's last keep stale values, which only reach sums that are never written out.
-  __device__ __forceinline__ void gather_inputs(int thread) {
+  __device__ __forceinline__ void gather_inputs(int thread, bool is_dense) {
     constexpr int kRowVectors = kStageColumns / 8;
     constexpr int kRowsAtOnce = kGatherThreads / kRowVectors;
     constexpr int kThreadRows = (kRows + kRowsAtOnce - 1) / kRowsAtOnce;
@@ -139,11 +155,14 @@ class Product {
 #pragma unroll
       for (int i = 0; i < kThreadRows; ++i) {
         const int row = first_row + i * kRowsAtOnce;
-        input_rows[i] = row < piece.num_rows ? p_.input_rows[piece.first_row + row] : -1;
+        input_rows[i] = row >= piece.num_rows ? -1
+                        : is_dense            ? piece.first_row + row
+                                              : p_.input_rows[piece.first_row + row];
       }
       const int num_inputs = p_.segments[piece.segment].num_inputs;
 #pragma unroll 1
-      for (int column = vector * 8; column < piece.end_span * kSpanColumns; column += kStageColumns) {
+      for (int column = piece.first_span * kSpanColumns + vector * 8; column < piece.end_span * kSpanColumns;
+           column += kStageColumns) {
         const bool present = column < num_inputs;
         const auto* source = reinterpret_cast<const std::byte*>(p_.input + (present ? column : 0));
         const uint32_t panel = stage_address() + vector / 8 * kPanelBytes;
@@ -170,12 +189,13 @@ class Product {
       float sums[kRows / 2] = {};
       with_format(weights.format, [&](auto format) {
         constexpr WeightFormat kFormat = decltype(format)::kValue;
-        if constexpr (kRows <= kInvariantRows) {
+        if constexpr (kRows <= kInvariantRows || !kIsHopper) {
           accumulate_by_warp<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
         } else {
           accumulate_by_warpgroup<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
         }
       });
+      settle(sums);
       const bool is_whole = piece.end_span - piece.first_span == weights.num_spans;
       if (is_whole || join_parts(p_, piece, warp, lane, sums)) write_results(p_, piece, warp, lane, scales, sums);
     }
@@ -203,22 +223,33 @@ class Product {
         for (int step = 0; step < kChunkSteps; ++step) {
           Strip<kFormat>::unpack(header, loaded, chunk % kBlockChunks, step, operands[step]);
         }
-#pragma unroll
-        for (int i = 0; i < kRows / 4; ++i) {
-          const int half = i / (kRows / 8);  // of the chunk
-          const int first_row = i % (kRows / 8) * 8;
-          uint32_t inputs[4];
-          load_blocks(inputs, stage_address() + chunk % kStagePanels * kPanelBytes + first_row * kPanelRowBytes +
-                                  panel_offset(lane % 8, half * 4 + lane / 8));
-          warp_multiply(sums + first_row / 2, operands[2 * half], inputs[0], inputs[1]);
-          warp_multiply(odd_sums + first_row / 2, operands[2 * half + 1], inputs[2], inputs[3]);
-        }
+        multiply_chunk(operands, stage_address() + chunk % kStagePanels * kPanelBytes, lane, sums, odd_sums);
         if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
         if (chunk % kStagePanels == kStagePanels - 1) inputs_.release(lane);
       }
     }
 #pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) sums[i] += odd_sums[i];
+    for (int i = 0; !kHasOneChain && i < kRows / 2; ++i) sums[i] += odd_sums[i];
+  }
+
+  __device__ __forceinline__ static void multiply_chunk(const StepOperands (&operands)[kChunkSteps], uint32_t panel,
+                                                        int lane, float (&sums)[kRows / 2],
+                                                        float (&odd_sums)[kRows / 2]) {
+    if constexpr (kHasOneChain) {
+#pragma unroll
+      for (int step = 0; step < kChunkSteps; ++step)
+        accumulate(sums, operands[step], SharedOperand(panel).columns(step));
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRows / 4; ++i) {
+        const int half = i / (kRows / 8);  // of the chunk
+        const int first_row = i % (kRows / 8) * 8;
+        uint32_t inputs[4];
+        load_blocks(inputs, panel + first_row * kPanelRowBytes + panel_offset(lane % 8, half * 4 + lane / 8));
+        warp_multiply(sums + first_row / 2, operands[2 * half], inputs[0], inputs[1]);
+        warp_multiply(odd_sums + first_row / 2, operands[2 * half + 1], inputs[2], inputs[3]);
+      }
+    }
   }
 
   // A warp cannot run far ahead of its products, so unpacking is spread between them, a step at a time.
@@ -285,12 +316,12 @@ class Product {
 
 // Two light blocks fit a multiprocessor's registers; up to 16 rows, so does a small kernel's beside them.
 template <int kRows>
-__global__ void __maxnreg__(kRows <= 16   ? 80
-                            : kRows <= 64 ? 96
-                                          : 168)
+__global__ void __maxnreg__(kRows > 64 || !target().has_async_copies() ? 168
+                            : kRows <= 16                              ? 80
+                                                                       : 96)
     product_kernel(const __grid_constant__ ProductParams p, uint64_t* stamp) {
   extern __shared__ __align__(1024) std::byte product_shared[];
-  Product<kRows>(p, product_shared).run(stamp);
+  if constexpr (ProductGeometry{kRows, target()}.exists()) Product<kRows>(p, product_shared).run(stamp);
 }
 
 template <int kRows>

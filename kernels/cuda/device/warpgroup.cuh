@@ -1,4 +1,4 @@
-// Tensor-core products of a warpgroup (four warps), and the shared-memory layout that they read.
+// Tensor-core products of a warpgroup (four warps). Except on Hopper, each warp does its share by itself, at once.
 //
 // A product is sums[64][N] += A[64][16] * B[16][N], in FP16 with FP32 sums. Warp w holds rows 16w to 16w + 15. With
 // g = lane / 4 and t = lane % 4, sums[4j + 2h + c] is row g + 8h, column 8j + 2t + c, and A's register 2j + h holds
@@ -7,65 +7,25 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/device/instructions.cuh"
+#include "kernels/cuda/device/warp_products.cuh"
 
 namespace outrider::kernels::cuda {
 
 inline constexpr int kWarpgroupThreads = 128;
 
-// Operands lie in panels: rows of 64 halves whose 16-byte vectors are swizzled, starting at a multiple of 1,024 bytes.
-inline constexpr int kPanelColumns = 64;
-inline constexpr int kPanelRowBytes = 128;
-
-__host__ __device__ constexpr int panel_offset(int row, int vector) {
-  return row * kPanelRowBytes + ((vector ^ (row & 7)) << 4);
-}
-
-// A tile is 64 rows of any width, as panels side by side. `vector` counts 8 halves along the whole row.
-inline constexpr int kTileRows = 64;
-inline constexpr int kTilePanelBytes = kTileRows * kPanelRowBytes;
-
-__host__ __device__ constexpr int tile_offset(int row, int vector) {
-  return (vector >> 3) * kTilePanelBytes + panel_offset(row, vector & 7);
-}
-
-class SharedOperand {
- public:
-  // `address` is a panel's or a tile's, and the same in all lanes.
-  __device__ __forceinline__ explicit SharedOperand(uint32_t address)
-      : low_(uniform(address / 16 + (kTilePanelBytes / 16 << 16))) {}
-
-  // The 16 columns from 16 * step on, for products that sum along a row.
-  __device__ __forceinline__ SharedOperand columns(int step) const {
-    return advanced((step >> 2) * kTilePanelBytes + (step & 3) * 32);
-  }
-  // The 16 rows from 16 * step on, for products that sum down a tile's columns.
-  __device__ __forceinline__ SharedOperand rows(int step) const { return advanced(step * 16 * kPanelRowBytes); }
-
-  __device__ __forceinline__ SharedOperand advanced(int num_bytes) const {
-    SharedOperand result = *this;
-    result.low_ += num_bytes / 16;
-    return result;
-  }
-
-  // The address and the stride between panels; then the stride between groups of 8 rows, and 128-byte swizzling.
-  __device__ __forceinline__ uint64_t descriptor() const {
-    uint64_t bits;
-    asm("mov.b64 %0, {%1, %2};" : "=l"(bits) : "r"(low_), "n"(8 * kPanelRowBytes / 16 + (1 << 30)));
-    return bits;
-  }
-
- private:
-  uint32_t low_;
-};
-
 // Products run in the background: begin, issue some, commit them as a group, and wait before touching their registers.
-__device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void begin_products() {
+  if constexpr (target().is_hopper) asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void commit_products() {
+  if constexpr (target().is_hopper) asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 template <int kGroupsLeftRunning>
 __device__ __forceinline__ void wait_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kGroupsLeftRunning) : "memory");
+  if constexpr (target().is_hopper)
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kGroupsLeftRunning) : "memory");
 }
 
 // Keeps the compiler from moving arithmetic on these registers across a begin or a wait.
@@ -88,8 +48,7 @@ __device__ __forceinline__ void sums_to_operands(const float (&sums)[kCount], ui
   for (int i = 0; i < kCount / 2; ++i) operands[i / 4][i % 4] = pack_halves(sums[2 * i], sums[2 * i + 1]);
 }
 
-// How B lies in shared memory: a row for each of the N columns of the result, or a row for each of the 16 terms.
-enum class SumAlong { kRows = 0, kColumns = 1 };
+#if OUTRIDER_HOPPER
 
 // clang-format off
 #define OUTRIDER_NAMES_4 "%0,%1,%2,%3"
@@ -147,5 +106,30 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[32], SharedOperand 
         : "l"(a.columns(step).descriptor()), "l"(b.columns(step).descriptor()), "r"(step));
   }
 }
+
+#else
+
+template <SumAlong kAlong = SumAlong::kRows, int kCount>
+__device__ __forceinline__ void multiply(float (&sums)[kCount], const uint32_t (&a)[4], SharedOperand b,
+                                         bool accumulate = true) {
+#pragma unroll
+  for (float& sum : sums) sum = accumulate ? sum : 0;
+  accumulate_settled<kAlong>(sums, a, b);
+}
+
+template <int kWidth>
+__device__ __forceinline__ void multiply_tiles(float (&sums)[32], SharedOperand a, SharedOperand b) {
+#pragma unroll
+  for (float& sum : sums) sum = 0;
+#pragma unroll
+  for (int step = 0; step < kWidth / 16; ++step) {
+    uint32_t rows[4];
+    load_blocks(rows, a.columns(step).address(threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16, threadIdx.x % 32 / 16));
+    accumulate(sums, rows, b.columns(step));
+  }
+  settle(sums);
+}
+
+#endif
 
 }  // namespace outrider::kernels::cuda

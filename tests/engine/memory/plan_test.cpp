@@ -89,15 +89,17 @@ TEST_CASE("the plan takes its limits from the settings") {
 
 TEST_CASE("a default context shrinks to the budget, and a chosen one is refused with the shortfall") {
   const LargeToy toy("llama");
-  const config::EngineSettings half{.num_gpu_layers = 99, .context_tokens = 1 << 19, .max_sequences = 4, .micro_batch_tokens = 8};
+  const config::EngineSettings half{
+      .num_gpu_layers = 99, .context_tokens = 1 << 19, .max_sequences = 4, .micro_batch_tokens = 8};
   const FakeMachine small{.gpu_bytes = toy.needed_bytes(half)};
   config::EngineSettings settings = half;
   CHECK(toy.fit(settings, small).refusal.empty());
   settings.context_tokens = 0;
   CHECK(toy.fit(settings, small).sacrifice == "-c 524288");
   settings.memory.fit = false;
-  CHECK_THAT(toy.fit(settings, small).refusal,
-             ContainsSubstring("64 MiB more than its budget, set by the GPU's free memory; -c 524288, or -ngl 1 would"));
+  CHECK_THAT(
+      toy.fit(settings, small).refusal,
+      ContainsSubstring("64 MiB more than its budget, set by the GPU's free memory; -c 524288, or -ngl 1 would"));
   CHECK_THAT(toy.fit({}, {.host_bytes = kMiB}).refusal, ContainsSubstring("no settings would fit"));
 }
 
@@ -170,7 +172,8 @@ TEST_CASE("with its pools full, a model is charged what was planned, by pool and
   for (const PoolForecast& pool : forecast_of(model).pools) {
     for (const MemoryUse& use : pool.uses) planned[use.pool + " " + use.purpose] = use.num_bytes;
   }
-  std::erase_if(planned, [](const auto& use) { return use.first.ends_with("program") || use.first.ends_with("requests"); });
+  std::erase_if(planned,
+                [](const auto& use) { return use.first.ends_with("program") || use.first.ends_with("requests"); });
   std::map<std::string, size_t> charged;
   for (const MemoryUse& use : model.ledger.entries()) charged[use.pool + " " + use.purpose] = use.num_bytes;
   CHECK(charged == planned);
