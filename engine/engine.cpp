@@ -39,10 +39,11 @@ class ThreadedEngine final : public Engine {
         info_(served_info(*model_, drafting)),
         pools_(forecast_of(*model_).pools),
         on_fatal_error_(std::move(on_fatal_error)),
-        loop_(model_->stepper, model_->caches,
-              {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
-              {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens},
-              model_->drafter.get(), std::move(drafting)),
+        loop_(
+            model_->stepper, model_->caches,
+            {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
+            {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens, model_->max_queued},
+            model_->drafter.get(), std::move(drafting)),
         thread_([this] { run(); }) {}
 
   ~ThreadedEngine() override {

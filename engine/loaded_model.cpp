@@ -125,6 +125,7 @@ LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& se
       description(describe_model(file)),
       tokenizer(file.metadata()),
       info(read_info(file, description)),
+      max_queued(settings.max_queued),
       drafter_source(options.find_drafter ? options.find_drafter(settings, file, description) : nullptr),
       deployment(deploy(file, description, drafter_source ? drafter_source->needs() : DraftNeeds{}, settings,
                         options.find_hardware(settings))),

@@ -42,6 +42,7 @@ struct LoadedModel {
   const ModelDescription description;
   const Tokenizer tokenizer;
   ModelInfo info;
+  const int max_queued;
   std::unique_ptr<DrafterSource> drafter_source;  // only while loading
   const Deployment deployment;
   kernels::Backend* const backend = deployment.main.get();

@@ -1,6 +1,7 @@
 #include "engine/cache/item_pool.h"
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 namespace outrider::engine {
@@ -35,6 +36,22 @@ void ItemPool::release(int item) {
 }
 
 void ItemPool::grow_ahead(int num_items) { back(std::min(num_used_ + num_items, capacity())); }
+
+std::vector<int> ItemPool::shrink(int num_spare_items) {
+  std::vector<int> new_items(num_references_.size());
+  std::iota(new_items.begin(), new_items.end(), 0);
+  for (int item = num_used_; item < std::ssize(num_references_); ++item) {
+    if (num_references_[item] == 0) continue;
+    new_items[item] = released_.top();
+    released_.pop();
+    num_references_[new_items[item]] = num_references_[item];
+    storage_.copy(new_items[item], storage_, item);
+  }
+  num_references_.resize(num_used_);
+  released_ = {};
+  storage_.shrink(num_used_ + num_spare_items);
+  return new_items;
+}
 
 void ItemPool::back(int num_items) {
   if (!storage_.back(num_items)) throw kernels::OutOfMemory("there is no memory left for a sequence's state");

@@ -19,16 +19,22 @@ class ItemPool {
   [[nodiscard]] int capacity() const { return storage_.layout().num_items; }
   [[nodiscard]] int num_used() const { return num_used_; }
   [[nodiscard]] int num_free() const { return capacity() - num_used_; }
+  [[nodiscard]] bool is_shared(int item) const { return num_references_.at(item) > 1; }
   [[nodiscard]] kernels::PoolView view(int layer) const { return storage_.view(layer); }
   [[nodiscard]] PoolStorage& storage() { return storage_; }
 
-  // One must be free. It holds whatever its last user left.
+  // Whether that many can be in use at once. It maps their memory, which the system may deny.
+  [[nodiscard]] bool can_hold(int num_items) { return num_items <= capacity() && storage_.back(num_items); }
+  // One must be free. It holds whatever its last user left. Throws kernels::OutOfMemory.
   [[nodiscard]] int allocate();
   void share(int item);
   // Steps that use the item may still be queued: they run before any step that gets it next.
   void release(int item);
   // Maps memory now, so that the next `num_items` allocations need not.
   void grow_ahead(int num_items);
+  // Moves the items in use to the lowest numbers, and keeps memory only for them and `num_spare_items` more. Returns
+  // the new number of each by its old one.
+  std::vector<int> shrink(int num_spare_items);
 
  private:
   void back(int num_items);

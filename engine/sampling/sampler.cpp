@@ -65,6 +65,10 @@ kernels::SampleSettings Sampler::settings(size_t position, int slot) const {
   return result;
 }
 
+kernels::SampleRequest Sampler::scoring(TokenId token, int slot) const {
+  return {{.slot = slot, .num_top_logprobs = std::max(settings_.num_top_logprobs, 0), .scored_token = token}};
+}
+
 // Each row's window is the row before's, moved on by one token.
 void Sampler::add_verification(std::span<const TokenId> tokens, std::span<const TokenId> drafts,
                                std::vector<kernels::SampleRequest>& requests) const {

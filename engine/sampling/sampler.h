@@ -23,6 +23,8 @@ class Sampler {
   // For the token that follows `tokens` (the prompt and what was generated), or, if `has_unseen_token`, the one after
   // that. The position asked for never goes back.
   [[nodiscard]] kernels::SampleRequest next(std::span<const TokenId> tokens, bool has_unseen_token, int slot);
+  // For the log-probability of a prompt's token, from the row before it.
+  [[nodiscard]] kernels::SampleRequest scoring(TokenId token, int slot) const;
   // Appends a request for each draft's row, as if the drafts before it had been accepted. The last of `requests` is
   // what `next` just gave for `tokens`. Drafts are all real tokens, or all kernels::draft_token.
   void add_verification(std::span<const TokenId> tokens, std::span<const TokenId> drafts,

@@ -21,6 +21,22 @@ class ChannelReader final : public Generation {
 
 }  // namespace
 
+void Doorbell::ring() {
+  const std::lock_guard lock(mutex_);
+  is_rung_ = true;
+  bell_.notify_one();
+}
+
+void Doorbell::wait() {
+  std::unique_lock lock(mutex_);
+  const auto is_rung = [this] { return is_rung_.load(); };
+  if (const auto patience = std::exchange(patience_, std::nullopt)) {
+    bell_.wait_for(lock, *patience, is_rung);
+  } else {
+    bell_.wait(lock, is_rung);
+  }
+}
+
 Channel::Channel(std::shared_ptr<Doorbell> doorbell, std::function<void()> on_output)
     : doorbell_(std::move(doorbell)),
       on_output_(on_output ? std::make_shared<const std::function<void()>>(std::move(on_output)) : nullptr) {}
@@ -28,10 +44,11 @@ Channel::Channel(std::shared_ptr<Doorbell> doorbell, std::function<void()> on_ou
 void Channel::write(Output output) {
   {
     const std::lock_guard lock(output_mutex_);
-    const bool was_empty = output_.tokens.empty();
+    const bool was_empty = output_.prompt_tokens.empty() && output_.tokens.empty();
+    std::ranges::move(output.prompt_tokens, std::back_inserter(output_.prompt_tokens));
     std::ranges::move(output.tokens, std::back_inserter(output_.tokens));
     output_.finish = std::move(output.finish);
-    is_full_ = output_.tokens.size() >= kMaxUntakenTokens;
+    is_full_ = output_.prompt_tokens.size() + output_.tokens.size() >= kMaxUntakenTokens;
     if (!was_empty) return;
   }
   const std::lock_guard lock(callback_mutex_);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -18,16 +20,18 @@ inline constexpr size_t kMaxUntakenTokens = 256;
 // Tells the engine's thread that there is news: a request, a cancellation or a reader that has caught up.
 class Doorbell {
  public:
-  void ring() {
-    is_rung_ = true;
-    is_rung_.notify_one();
-  }
+  void ring();
+  // Ends the next wait by then. For the thread that waits.
+  void ring_after(std::chrono::milliseconds delay) { patience_ = delay; }
   // Whether it has rung since the last answer.
   [[nodiscard]] bool answer() { return is_rung_.exchange(false); }
-  void wait() const { is_rung_.wait(false); }
+  void wait();
 
  private:
   std::atomic<bool> is_rung_ = false;
+  std::mutex mutex_;
+  std::condition_variable bell_;
+  std::optional<std::chrono::milliseconds> patience_;
 };
 
 class Channel {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/cache/snapshot_points.h"
 #include "engine/concat.h"
 
 namespace outrider::engine {
@@ -45,6 +46,7 @@ void check_request(const Request& request, const JobContext& context) {
   }
   const int vocab_size = context.tokenizer.vocab_size();
   for (const TokenId token : request.prompt) check_token(token, "the prompt", vocab_size);
+  for (const TokenId token : request.end_tokens) check_token(token, "the end tokens", vocab_size);
   require(request.max_new_tokens >= -1, "the number of tokens to generate", request.max_new_tokens, "-1 or more");
   require(request.num_top_logprobs >= -1 && request.num_top_logprobs <= kernels::kMaxTopLogprobs,
           "the number of top log-probabilities", request.num_top_logprobs,
@@ -55,14 +57,14 @@ void check_request(const Request& request, const JobContext& context) {
 }
 
 // Takes the request's prompt.
-Sequence make_sequence(Request& request, const JobContext& context) {
+Sequence make_sequence(Request& request, std::span<const TokenId> end_tokens, const JobContext& context) {
   check_request(request, context);
   const int vocab_size = context.tokenizer.vocab_size();
   request.num_top_logprobs = std::min(request.num_top_logprobs, vocab_size);
   if (request.sampling.top_k >= vocab_size) request.sampling.top_k = 0;
 
   std::vector<TokenId> banned;
-  if (request.ignore_end_tokens) banned = context.tokenizer.end_tokens();
+  if (request.ignore_end_tokens) banned.assign(end_tokens.begin(), end_tokens.end());
   banned.insert(banned.end(), context.suppressed_tokens.begin(), context.suppressed_tokens.end());
   Sampler sampler(request, banned);
   if (sampler.num_banned_tokens() == vocab_size) throw RequestError("logit_bias leaves no token to choose");
@@ -70,17 +72,28 @@ Sequence make_sequence(Request& request, const JobContext& context) {
   const int num_prompt_tokens = static_cast<int>(request.prompt.size());
   const int room = context.context_tokens - num_prompt_tokens;
   const int max_new_tokens = request.max_new_tokens < 0 ? room : std::min(request.max_new_tokens, room);
-  return {std::move(sampler), std::move(request.prompt), num_prompt_tokens, num_prompt_tokens + max_new_tokens};
+  Sequence sequence{std::move(sampler), std::move(request.prompt), num_prompt_tokens,
+                    num_prompt_tokens + max_new_tokens};
+  if (request.scores_prompt) {
+    sequence.num_unscored = num_prompt_tokens - 1;
+  } else if (request.cache_prompt) {
+    sequence.cache_key = 0;  // nothing but the tokens shapes the state
+    sequence.branch_points = likely_branch_points(sequence.tokens, context.tokenizer);
+  }
+  return sequence;
 }
 
 }  // namespace
 
 Job::Job(Request request, const JobContext& context, std::shared_ptr<Channel> channel)
     : tokenizer_(context.tokenizer),
-      sequence_(make_sequence(request, context)),
+      end_tokens_(request.end_tokens.empty() ? tokenizer_.end_tokens() : request.end_tokens),
+      sequence_(make_sequence(request, end_tokens_, context)),
       max_new_tokens_(request.max_new_tokens),
       text_(std::move(request.stop_strings)),
-      channel_(std::move(channel)) {}
+      channel_(std::move(channel)) {
+  if (request.constraint) filter_.emplace(std::move(request.constraint), end_tokens_, tokenizer_.vocab_size());
+}
 
 int Job::num_generated() const { return static_cast<int>(sequence_.tokens.size()) - sequence_.num_prompt_tokens; }
 
@@ -89,7 +102,7 @@ void Job::note_launch(Clock::time_point now) {
 }
 
 int Job::note_computed(int end_position) {
-  const int before = num_prompt_tokens_computed_;
+  const int before = std::max(num_prompt_tokens_computed_, sequence_.num_cached_tokens);
   num_prompt_tokens_computed_ = std::clamp(end_position, before, sequence_.num_prompt_tokens);
   return num_prompt_tokens_computed_ - before;
 }
@@ -98,7 +111,7 @@ TokenEvent Job::accept(kernels::SampleResult result, Clock::time_point now) {
   const TokenId token = result.chosen.token;
   sequence_.tokens.push_back(token);
   if (!first_token_time_) first_token_time_ = now;
-  has_end_token_ = std::ranges::count(tokenizer_.end_tokens(), token) > 0;
+  has_end_token_ = std::ranges::count(end_tokens_, token) > 0;
   const bool has_text = !has_end_token_ && !tokenizer_.is_control(token);
   return {token, has_text ? text_.push(tokenizer_.piece(token)) : "", result.chosen.logprob, std::move(result.top)};
 }
@@ -109,10 +122,17 @@ void Job::note_drafts(int num_drafts, int num_accepted) {
 }
 
 std::optional<FinishReason> Job::finish_reason() const {
+  if (filter_ && filter_->error()) return FinishReason::kError;
   if (text_.matched_stop()) return FinishReason::kStopString;
   if (has_end_token_) return FinishReason::kEndToken;
   if (std::ssize(sequence_.tokens) < sequence_.max_tokens) return std::nullopt;
   return num_generated() == max_new_tokens_ ? FinishReason::kLength : FinishReason::kContextFull;
+}
+
+// A reader that stops the request knows its stop string itself.
+std::string Job::detail(FinishReason reason, const std::string& error) const {
+  if (reason == FinishReason::kStopString) return text_.matched_stop().value_or("");
+  return filter_ ? filter_->error().value_or(error) : error;
 }
 
 Finish Job::finish(FinishReason reason, Clock::time_point now, const std::string& error) {
@@ -120,8 +140,9 @@ Finish Job::finish(FinishReason reason, Clock::time_point now, const std::string
   const Clock::time_point first_token = first_token_time_.value_or(now);
   return {.reason = reason,
           .text = text_.finish(),
-          .detail = reason == FinishReason::kStopString ? *text_.matched_stop() : error,
+          .detail = detail(reason, error),
           .num_prompt_tokens = sequence_.num_prompt_tokens,
+          .num_cached_tokens = sequence_.num_cached_tokens,
           .num_generated_tokens = num_generated(),
           .num_drafts = num_drafts_,
           .num_accepted_drafts = num_accepted_drafts_,

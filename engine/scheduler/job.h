@@ -2,11 +2,14 @@
 #pragma once
 
 #include <chrono>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "engine/sampling/token_filter.h"
 #include "engine/scheduler/channel.h"
 #include "engine/scheduler/sequence.h"
 #include "engine/text/text_stream.h"
@@ -25,6 +28,7 @@ struct JobContext {
   const Tokenizer& tokenizer;
   std::span<const TokenId> suppressed_tokens;
   int context_tokens = 0;
+  int max_queued = std::numeric_limits<int>::max();  // as in the settings
 };
 
 class Job {
@@ -34,6 +38,8 @@ class Job {
 
   [[nodiscard]] Sequence& sequence() { return sequence_; }
   [[nodiscard]] const std::shared_ptr<Channel>& channel() const { return channel_; }
+  // Null without a constraint.
+  [[nodiscard]] TokenFilter* filter() { return filter_ ? &*filter_ : nullptr; }
 
   void note_launch(Clock::time_point now);
   // How many of the prompt's tokens before `end_position` have now been computed for the first time.
@@ -47,9 +53,12 @@ class Job {
 
  private:
   [[nodiscard]] int num_generated() const;
+  [[nodiscard]] std::string detail(FinishReason reason, const std::string& error) const;
 
   const Tokenizer& tokenizer_;
+  std::vector<TokenId> end_tokens_;
   Sequence sequence_;
+  std::optional<TokenFilter> filter_;
   int max_new_tokens_;
   TextStream text_;
   std::shared_ptr<Channel> channel_;

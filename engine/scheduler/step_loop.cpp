@@ -8,6 +8,8 @@
 namespace outrider::engine {
 namespace {
 
+constexpr std::chrono::milliseconds kMemoryRetryTime{100};
+
 // A faulty device must not index the tokenizer's tables.
 void check_results(const std::vector<kernels::SampleResult>& results, size_t num_expected, int vocab_size) {
   if (results.size() != num_expected) {
@@ -24,19 +26,32 @@ void check_results(const std::vector<kernels::SampleResult>& results, size_t num
   }
 }
 
-// The first row's result, and those of the rows whose drafts were accepted.
-std::span<kernels::SampleResult> standing(std::span<kernels::SampleResult> results) {
+// The first choice of an entry, and those of the rows whose drafts were accepted.
+std::span<kernels::SampleResult> standing(std::span<kernels::SampleResult> all, const StepEntry& entry) {
+  const std::span results = all.subspan(entry.first_sample + entry.num_scored, entry.num_chosen);
   const auto count =
       static_cast<size_t>(std::ranges::find(results, false, &kernels::SampleResult::stands) - results.begin());
   if (count == 0 && !results.empty()) throw kernels::BackendError("the device rejected a token that was no draft");
   return results.first(count);
 }
 
+// `tokens` are the run's drafts as the step names them.
+std::vector<TokenId> real_drafts(std::span<const TokenId> tokens, int slot, kernels::Backend& backend) {
+  std::vector<TokenId> drafts(tokens.begin(), tokens.end());
+  if (drafts.empty() || drafts.front() >= 0) return drafts;
+  const std::array<kernels::Draft, kernels::kMaxDrafts> chosen = backend.read_drafts(slot);
+  for (size_t i = 0; i < drafts.size(); ++i) drafts[i] = chosen[i].token;
+  return drafts;
+}
+
 }  // namespace
 
 StepLoop::StepLoop(Stepper& stepper, Caches& caches, StepBudget budget, const JobContext& context, Drafter* drafter,
                    Drafting drafting)
-    : stepper_(stepper), scheduler_(budget, caches), context_(context) {
+    : stepper_(stepper),
+      scheduler_(budget, caches),
+      context_(context),
+      mailbox_(caches.slots.capacity(), context.max_queued) {
   if (drafter != nullptr && drafting.policy)
     rounds_.emplace(*drafter, std::move(drafting), stepper.backend(), scheduler_);
   scheduler_.grow_ahead();
@@ -44,35 +59,33 @@ StepLoop::StepLoop(Stepper& stepper, Caches& caches, StepBudget budget, const Jo
 
 std::unique_ptr<Generation> StepLoop::submit(Request request, std::function<void()> on_output) {
   const auto channel = std::make_shared<Channel>(doorbell_, std::move(on_output));
-  auto job = std::make_unique<Job>(std::move(request), context_, channel);
-  std::optional<Finish> shutdown;
-  {
-    const std::lock_guard lock(mutex_);
-    shutdown = shutdown_;
-    if (!shutdown) arrivals_.push_back(std::move(job));
-  }
-  if (shutdown) channel->write({.finish = std::move(shutdown)});
+  mailbox_.post(std::make_unique<Job>(std::move(request), context_, channel));
   doorbell_->ring();
   return make_generation(channel);
 }
 
-EngineStats StepLoop::stats() const {
-  const std::lock_guard lock(mutex_);
-  EngineStats stats = published_;
-  stats.num_queued += static_cast<int>(arrivals_.size());
-  return stats;
+void StepLoop::set_memory_shortage(bool is_short) {
+  is_short_of_memory_ = is_short;
+  doorbell_->ring();
 }
 
 bool StepLoop::advance() {
+  if (!counted_until_) set_counted_until(Clock::now());
   do {
-    if (doorbell_->answer()) take_news();
+    if (doorbell_->answer()) {
+      scheduler_.set_memory_shortage(is_short_of_memory_);
+      take_news();
+    }
+    if (scheduler_.has_memory_to_give_back()) give_memory_back();
   } while (launch_step() && std::ssize(queued_) < stepper_.max_queued_steps());
-  deliver();
   if (queued_.empty()) {
-    counted_until_.reset();
+    set_counted_until(std::nullopt);
     publish_stats();
+    deliver();
+    if (scheduler_.was_denied_memory()) doorbell_->ring_after(kMemoryRetryTime);
     return false;
   }
+  deliver();
   scheduler_.grow_ahead();
   // After a round the device is idle, so it gets its next step before the readers are woken.
   const bool is_device_waiting = stepper_.max_queued_steps() > 1 && queued_.front().round.has_drafts();
@@ -82,27 +95,30 @@ bool StepLoop::advance() {
 }
 
 void StepLoop::take_news() {
-  {
-    const std::lock_guard lock(mutex_);
-    published_.num_queued += static_cast<int>(arrivals_.size());
-    for (std::unique_ptr<Job>& job : arrivals_) {
-      job->sequence().id = next_id_;
-      scheduler_.add(job->sequence());
-      jobs_.emplace(next_id_++, std::move(job));
-    }
-    arrivals_.clear();
+  for (std::unique_ptr<Job>& job : mailbox_.take_arrivals()) {
+    job->sequence().id = next_id_;
+    scheduler_.add(job->sequence());
+    jobs_.emplace(next_id_++, std::move(job));
   }
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     Job& job = *next->second;
     job.sequence().is_paused = job.channel()->is_full();
-    if (job.channel()->is_stopped()) {
+    const bool is_stopped = job.channel()->is_stopped();
+    if (is_stopped) {
       deliveries_.push_back(
           {job.channel(), next->first, {.finish = job.finish(FinishReason::kStopString, Clock::now())}});
+      ++num_finished_;
     }
-    const bool is_cancelled = job.channel()->is_closed() || job.channel()->is_stopped();
-    if (is_cancelled) scheduler_.remove(job.sequence());
-    next = is_cancelled ? jobs_.erase(next) : std::next(next);
+    const bool is_over = is_stopped || job.channel()->is_closed();
+    if (is_over) scheduler_.remove(job.sequence());
+    next = is_over ? jobs_.erase(next) : std::next(next);
   }
+}
+
+// A slot can move only once the host has seen its last token.
+void StepLoop::give_memory_back() {
+  while (!queued_.empty()) collect_step();
+  scheduler_.give_memory_back();
 }
 
 bool StepLoop::launch_step() {
@@ -113,31 +129,123 @@ bool StepLoop::launch_step() {
   Step step = scheduler_.end_step(decoding);
   if (step.entries.empty()) return false;
   for (const StepEntry& entry : step.entries) {
-    if (!entry.is_decode) jobs_.at(entry.sequence_id)->note_launch(now);
+    if (!entry.is_decode) find_job(entry)->note_launch(now);
   }
-  if (!counted_until_) counted_until_ = now;
   publish_stats();
-  stepper_.launch(step.layout, step.samples);
+  stepper_.begin(step.layout);
+  add_masks(step);
+  stepper_.sample(step.samples);
+  scheduler_.note_launch(step);
   queued_.push_back({std::move(step), std::move(round)});
   return true;
 }
 
-void StepLoop::collect_step() {
-  std::vector<kernels::SampleResult> results = stepper_.collect();
-  const Clock::time_point now = Clock::now();
-  auto& [step, round] = queued_.front();
-  check_results(results, step.samples.size(), context_.tokenizer.vocab_size());
-  std::span<kernels::SampleResult> rest = results;
+// The step's pass is queued, so the device has work while the host waits for the last tokens and follows them.
+void StepLoop::add_masks(Step& step) {
+  std::span<const TokenId> rest = step.layout.tokens;
   for (size_t i = 0; i < step.entries.size(); ++i) {
+    const StepEntry& entry = step.entries[i];
     const kernels::Run& run = step.layout.runs[i];
-    const size_t num_results = step.entries[i].samples ? 1 + run.num_drafts : 0;
-    const std::span<kernels::SampleResult> own = standing(rest.first(num_results));
-    rest = rest.subspan(num_results);
-    if (run.num_drafts > 0) round.entries[i].num_accepted = static_cast<int>(own.size()) - 1;
-    apply(step.entries[i], run, own, now);
+    const std::span<const TokenId> drafts = rest.first(run.num_rows).last(run.num_drafts);
+    rest = rest.subspan(run.num_rows);
+    TokenFilter* filter = find_job(entry)->filter();
+    if (filter == nullptr || entry.num_chosen == 0) continue;
+    if (entry.follows_unseen_token) fetch_results(queued_.front());
+    filter->restrict(std::span(step.samples).subspan(entry.first_sample + entry.num_scored, entry.num_chosen),
+                     real_drafts(drafts, run.slot, stepper_.backend()));
   }
-  count_time(queued_.front(), now);
+}
+
+// Of all that follows from the oldest step, only its constraints move on here, so this may come in the middle of
+// another.
+void StepLoop::fetch_results(QueuedStep& queued) {
+  if (queued.results) return;
+  std::vector<kernels::SampleResult>& results = queued.results.emplace(stepper_.collect());
+  check_results(results, queued.step.samples.size(), context_.tokenizer.vocab_size());
+  for (const StepEntry& entry : queued.step.entries) {
+    Job* job = find_job(entry);
+    if (job == nullptr || job->filter() == nullptr) continue;
+    for (const kernels::SampleResult& result : standing(results, entry)) job->filter()->advance(result.chosen.token);
+  }
+}
+
+void StepLoop::collect_step() {
+  QueuedStep& queued = queued_.front();
+  fetch_results(queued);
+  const Clock::time_point now = Clock::now();
+  const std::span<kernels::SampleResult> results = *queued.results;
+  for (size_t i = 0; i < queued.step.entries.size(); ++i) {
+    const StepEntry& entry = queued.step.entries[i];
+    const kernels::Run& run = queued.step.layout.runs[i];
+    const std::span<kernels::SampleResult> choices = standing(results, entry);
+    if (run.num_drafts > 0) queued.round.entries[i].num_accepted = static_cast<int>(choices.size()) - 1;
+    apply(entry, run, results.subspan(entry.first_sample, entry.num_scored), choices, now);
+  }
+  count_step(queued, now);
   queued_.pop_front();
+}
+
+Job* StepLoop::find_job(const StepEntry& entry) const {
+  const auto found = jobs_.find(entry.sequence_id);
+  return found == jobs_.end() ? nullptr : found->second.get();
+}
+
+void StepLoop::apply(const StepEntry& entry, const kernels::Run& run, std::span<kernels::SampleResult> scores,
+                     std::span<kernels::SampleResult> choices, Clock::time_point now) {
+  Job* job = find_job(entry);
+  if (job == nullptr) return;
+  Sequence& sequence = job->sequence();
+  totals_.num_prompt_tokens += job->note_computed(run.first_position + run.num_rows);
+  if (scores.empty() && choices.empty() && !entry.is_last) return;
+
+  Output& output = deliveries_.emplace_back(Delivery{job->channel(), entry.sequence_id}).output;
+  for (kernels::SampleResult& score : scores) {
+    output.prompt_tokens.push_back({score.chosen.token, {}, score.chosen.logprob, std::move(score.top)});
+  }
+  if (choices.empty() && !entry.is_last) return;
+  for (kernels::SampleResult& choice : choices) {
+    if (job->finish_reason()) break;
+    output.tokens.push_back(job->accept(std::move(choice), now));
+  }
+  if (!choices.empty()) --sequence.num_unseen;
+  totals_.num_generated_tokens += output.tokens.size();
+  totals_.longest_sequence_tokens = std::max(totals_.longest_sequence_tokens, static_cast<int>(sequence.tokens.size()));
+  if (rounds_ && entry.is_decode) {
+    // Drafts past an end token or a stop string do not count as accepted.
+    const int num_accepted = static_cast<int>(std::min(choices.size() - 1, output.tokens.size()));
+    scheduler_.settle(sequence, run.num_drafts, num_accepted);
+    job->note_drafts(run.num_drafts, num_accepted);
+    ++totals_.drafts.by_length.counts[run.num_drafts];
+    ++totals_.drafts.by_accepted.counts[num_accepted];
+  }
+  if (const std::optional<FinishReason> reason = job->finish_reason()) {
+    scheduler_.remove(sequence);
+    output.finish = job->finish(*reason, now);
+    jobs_.erase(entry.sequence_id);
+    ++num_finished_;
+  }
+}
+
+// A step's time, with the host's work before it, is shared between prompts and generation by their rows.
+void StepLoop::count_step(const QueuedStep& queued, Clock::time_point now) {
+  const Step& step = queued.step;
+  const double seconds = seconds_between(counted_until_.value_or(now), now);
+  int num_prompt_rows = 0;
+  for (size_t i = 0; i < step.entries.size(); ++i) {
+    if (!step.entries[i].is_decode) num_prompt_rows += step.layout.runs[i].num_rows;
+  }
+  const double prompt_share = static_cast<double>(num_prompt_rows) / step.layout.num_rows();
+  totals_.prompt_seconds += seconds * prompt_share;
+  totals_.generation_seconds += seconds * (1 - prompt_share);
+  ++totals_.num_steps;
+  totals_.num_step_runs += step.entries.size();
+  set_counted_until(now);
+  if (rounds_ && !queued.round.entries.empty()) rounds_->end(queued.round, num_prompt_rows > 0 ? 0 : seconds);
+}
+
+void StepLoop::set_counted_until(std::optional<Clock::time_point> time) {
+  counted_until_ = time;
+  mailbox_.set_progress_time(time);
 }
 
 void StepLoop::deliver() {
@@ -152,60 +260,11 @@ void StepLoop::deliver() {
   deliveries_.clear();
 }
 
-void StepLoop::apply(const StepEntry& entry, const kernels::Run& run, std::span<kernels::SampleResult> results,
-                     Clock::time_point now) {
-  const auto found = jobs_.find(entry.sequence_id);
-  if (found == jobs_.end()) return;  // it ended after this step was queued
-  Job& job = *found->second;
-  totals_.num_prompt_tokens += job.note_computed(run.first_position + run.num_rows);
-  if (results.empty() && !entry.is_last) return;
-
-  Output& output = deliveries_.emplace_back(Delivery{job.channel(), entry.sequence_id}).output;
-  output.tokens.reserve(results.size());
-  for (kernels::SampleResult& result : results) {
-    output.tokens.push_back(job.accept(std::move(result), now));
-    if (job.finish_reason()) break;
-  }
-  if (entry.samples) --job.sequence().num_unseen;
-  totals_.num_generated_tokens += output.tokens.size();
-  if (rounds_ && entry.is_decode) {
-    // Drafts past an end token or a stop string do not count as accepted.
-    const int num_accepted = static_cast<int>(std::min(results.size() - 1, output.tokens.size()));
-    scheduler_.settle(job.sequence(), run.num_drafts, num_accepted);
-    job.note_drafts(run.num_drafts, num_accepted);
-    ++totals_.drafts.by_length.counts[run.num_drafts];
-    ++totals_.drafts.by_accepted.counts[num_accepted];
-  }
-  if (const std::optional<FinishReason> reason = job.finish_reason()) {
-    output.finish = job.finish(*reason, now);
-    scheduler_.remove(job.sequence());
-    jobs_.erase(found);
-  }
-}
-
-// A step's time, with the host's work before it, is shared between prompts and generation by their rows.
-void StepLoop::count_time(const QueuedStep& queued, Clock::time_point now) {
-  const auto& [step, round] = queued;
-  const double seconds = seconds_between(counted_until_.value_or(now), now);
-  int num_prompt_rows = 0;
-  for (size_t i = 0; i < step.entries.size(); ++i) {
-    if (!step.entries[i].is_decode) num_prompt_rows += step.layout.runs[i].num_rows;
-  }
-  const double prompt_share = static_cast<double>(num_prompt_rows) / step.layout.num_rows();
-  totals_.prompt_seconds += seconds * prompt_share;
-  totals_.generation_seconds += seconds * (1 - prompt_share);
-  ++totals_.num_steps;
-  counted_until_ = now;
-  if (rounds_ && !round.entries.empty()) rounds_->end(round, num_prompt_rows > 0 ? 0 : seconds);
-}
-
 void StepLoop::publish_stats() {
-  // A sequence whose last step is queued has left the scheduler, but still runs.
-  totals_.num_running = static_cast<int>(jobs_.size()) - scheduler_.num_waiting();
-  totals_.num_queued = scheduler_.num_waiting();
-  totals_.num_context_tokens_used = scheduler_.num_cached_tokens();
-  const std::lock_guard lock(mutex_);
-  published_ = totals_;
+  scheduler_.report(totals_);
+  // A sequence whose last step is queued may have left the scheduler, but still runs.
+  totals_.num_running = static_cast<int>(jobs_.size()) - totals_.num_queued;
+  mailbox_.publish(totals_, num_finished_);
 }
 
 void StepLoop::drain() {
@@ -214,14 +273,13 @@ void StepLoop::drain() {
 }
 
 void StepLoop::shut_down(FinishReason reason, const std::string& error) {
-  {
-    const std::lock_guard lock(mutex_);
-    shutdown_ = Finish{.reason = reason, .detail = error};
-  }
-  deliver();
+  mailbox_.close({.reason = reason, .detail = error});
+  scheduler_.stop_caching();  // the device may have failed
   take_news();
+  deliver();
   const auto jobs = std::exchange(jobs_, {});
   for (const auto& [id, job] : jobs) scheduler_.remove(job->sequence());
+  set_counted_until(std::nullopt);
   publish_stats();
   for (const auto& [id, job] : jobs) job->channel()->write({.finish = job->finish(reason, Clock::now(), error)});
 }

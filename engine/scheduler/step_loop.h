@@ -1,25 +1,26 @@
 // Carries jobs through the scheduler's steps, and hands their tokens to their readers.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/scheduler/job.h"
+#include "engine/scheduler/mailbox.h"
 #include "engine/scheduler/rounds.h"
 #include "engine/scheduler/scheduler.h"
 #include "engine/scheduler/stepper.h"
 
 namespace outrider::engine {
 
-// One thread calls everything but submit and stats. Steps without drafts overlap: the next is queued before the host
-// has seen the last one's tokens. A step with drafts is queued alone, since where the next begins depends on it.
+// One thread calls everything but the first three methods. Steps without drafts overlap: the next is queued before the
+// host has seen the last one's tokens. A step with drafts is queued alone, since where the next begins depends on it.
 class StepLoop {
  public:
   StepLoop(Stepper& stepper, Caches& caches, StepBudget budget, const JobContext& context, Drafter* drafter = nullptr,
@@ -28,7 +29,9 @@ class StepLoop {
   // As Engine::submit.
   [[nodiscard]] std::unique_ptr<Generation> submit(Request request, std::function<void()> on_output);
   // All but the memory.
-  [[nodiscard]] EngineStats stats() const;
+  [[nodiscard]] EngineStats stats() const { return mailbox_.stats(); }
+  // While it lasts no request starts, the prefix cache is empty, and the pools keep only what running requests hold.
+  void set_memory_shortage(bool is_short);
 
   // Takes in the news, tops up the device's queue, and collects the oldest step. False if there was no step; there
   // will be none until the doorbell rings.
@@ -43,7 +46,8 @@ class StepLoop {
  private:
   struct QueuedStep {
     Step step;
-    Round round;  // its entries are those of the step's first runs
+    Round round;                                                // its entries are those of the step's first runs
+    std::optional<std::vector<kernels::SampleResult>> results;  // once fetched
   };
   struct Delivery {
     std::shared_ptr<Channel> channel;
@@ -52,30 +56,34 @@ class StepLoop {
   };
 
   void take_news();
+  void give_memory_back();
   bool launch_step();
+  void add_masks(Step& step);
+  void fetch_results(QueuedStep& queued);
   void collect_step();
+  void apply(const StepEntry& entry, const kernels::Run& run, std::span<kernels::SampleResult> scores,
+             std::span<kernels::SampleResult> choices, Clock::time_point now);
+  void count_step(const QueuedStep& queued, Clock::time_point now);
+  void set_counted_until(std::optional<Clock::time_point> time);
   void deliver();
-  void apply(const StepEntry& entry, const kernels::Run& run, std::span<kernels::SampleResult> results,
-             Clock::time_point now);
-  void count_time(const QueuedStep& queued, Clock::time_point now);
   void publish_stats();
+  // Null if it has ended.
+  [[nodiscard]] Job* find_job(const StepEntry& entry) const;
 
   Stepper& stepper_;
   Scheduler scheduler_;
   std::optional<Rounds> rounds_;
   JobContext context_;
   std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
+  Mailbox mailbox_;
+  std::atomic<bool> is_short_of_memory_ = false;
   std::map<uint64_t, std::unique_ptr<Job>> jobs_;
   uint64_t next_id_ = 0;
+  uint64_t num_finished_ = 0;
   std::deque<QueuedStep> queued_;
   std::vector<Delivery> deliveries_;
   std::optional<Clock::time_point> counted_until_;  // empty while idle
   EngineStats totals_;
-
-  mutable std::mutex mutex_;  // guards the rest
-  std::vector<std::unique_ptr<Job>> arrivals_;
-  EngineStats published_;
-  std::optional<Finish> shutdown_;
 };
 
 }  // namespace outrider::engine

@@ -9,10 +9,33 @@ namespace outrider::testing {
 
 using namespace kernels;
 
+class FakeGpu::CountedRegion final : public Region {
+ public:
+  CountedRegion(FakeGpu& gpu, size_t max_bytes) : gpu_(gpu), inner_(gpu.inner_->reserve(max_bytes)) {}
+  ~CountedRegion() override { gpu_.held_bytes -= num_bytes_; }
+
+  [[nodiscard]] std::byte* data() const override { return inner_->data(); }
+  size_t resize(size_t num_bytes) override {
+    const size_t other_bytes = gpu_.held_bytes - num_bytes_;
+    if (num_bytes > num_bytes_ && other_bytes + num_bytes > gpu_.max_held_bytes) throw OutOfMemory("out of memory");
+    if (num_bytes < num_bytes_) gpu_.run_all();
+    num_bytes_ = inner_->resize(num_bytes);
+    gpu_.held_bytes = other_bytes + num_bytes_;
+    return num_bytes_;
+  }
+
+ private:
+  FakeGpu& gpu_;
+  std::unique_ptr<Region> inner_;
+  size_t num_bytes_ = 0;
+};
+
 FakeGpu::FakeGpu(bool is_asynchronous)
     : inner_(std::make_unique<ReferenceBackend>(1)), is_asynchronous_(is_asynchronous) {}
 
 void FakeGpu::queue(Op op) { open_.ops.push_back(std::move(op)); }
+
+std::unique_ptr<Region> FakeGpu::reserve(size_t max_bytes) { return std::make_unique<CountedRegion>(*this, max_bytes); }
 
 void FakeGpu::prepare(const StepLimits& limits, std::byte* workspace) { inner_->prepare(limits, workspace); }
 

@@ -1,6 +1,7 @@
 // The reference backend, made to behave as a GPU does.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
@@ -21,6 +22,8 @@ class FakeGpu : public kernels::Backend {
   void queue(std::function<void(const kernels::StepLayout&)> op);
 
   size_t free_bytes = size_t{80} << 30U;
+  size_t max_held_bytes = SIZE_MAX;  // regions fail to grow past it together
+  size_t held_bytes = 0;
   int num_steps_before_failure = -1;
   std::function<void(std::vector<kernels::SampleRequest>&)> tamper;  // with each step's requests
   int num_steps = 0;
@@ -39,7 +42,7 @@ class FakeGpu : public kernels::Backend {
   }
   kernels::WorkspaceBytes workspace_bytes(const kernels::StepLimits& /*limits*/) const override { return {1024, 512}; }
 
-  std::unique_ptr<kernels::Region> reserve(size_t max_bytes) override { return inner_->reserve(max_bytes); }
+  std::unique_ptr<kernels::Region> reserve(size_t max_bytes) override;
   void upload(void* destination, std::span<const std::byte> source) override {
     run_all();
     inner_->upload(destination, source);
@@ -76,6 +79,7 @@ class FakeGpu : public kernels::Backend {
   std::vector<kernels::SampleResult> collect() override;
 
  private:
+  class CountedRegion;
   using Op = std::function<void(const kernels::StepLayout&)>;
   struct QueuedStep {
     kernels::StepLayout layout;

@@ -15,19 +15,12 @@ namespace {
 using namespace engine;
 using kernels::kPageTokens;
 
-void expect(bool holds, const char* rule) {
-  if (!holds) throw std::logic_error(rule);
+PoolLayout slot_layout(const RigSettings& settings, int num_items) {
+  return {num_items, settings.is_recurrent ? 1 : 0, settings.item_bytes};
 }
 
-// What a slot holds. Like a recurrent state, the hash cannot be cut back.
-struct SlotState {
-  uint64_t hash = 0;
-  int num_logged = 0;
-  std::array<TokenId, kernels::kMaxDrafts> logged{};
-};
-
-SlotState& slot_state(const Caches& caches, int slot) {
-  return *kernels::pool_item<SlotState>(caches.slots.view(0), slot);
+std::vector<TokenId> end_tokens(const Request& request) {
+  return request.end_tokens.empty() ? std::vector{kToyEndToken} : request.end_tokens;
 }
 
 int max_outputs(const RigSettings& settings) { return std::max(settings.budget.max_outputs, settings.max_sequences); }
@@ -48,22 +41,38 @@ kernels::SampleRequest sample_request(const Request& request, const std::vector<
                                  static_cast<uint32_t>(tokens.size() - request.prompt.size())}};
   for (TokenId token = 0; token < kToyVocabSize; ++token) result.adjustments.push_back({token});
   for (const auto& [token, bias] : params.logit_bias) result.adjustments[token].bias += bias;
-  if (request.ignore_end_tokens) result.adjustments[kToyEndToken].bias = -INFINITY;
+  for (const TokenId token : end_tokens(request)) {
+    if (request.ignore_end_tokens) result.adjustments[token].bias = -INFINITY;
+  }
   const size_t window = std::min(static_cast<size_t>(params.penalty_window_tokens), tokens.size());
   for (const TokenId token : std::span(tokens).last(window)) ++result.adjustments[token].count;
+  if (request.constraint) {
+    const std::unique_ptr<TokenConstraint> constraint = request.constraint->start();
+    for (const TokenId token : std::span(tokens).subspan(request.prompt.size())) {
+      expect(constraint->accept(token), "the constraint accepts what it allowed");
+    }
+    result.allowed.resize(kernels::mask_words(kToyVocabSize));
+    if (!constraint->fill_mask(result.allowed)) result.allowed.clear();
+  }
   return result;
 }
 
 }  // namespace
 
+void expect(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
+
 bool Client::read() {
   if (!generation) return false;
   const Output output = generation->take();
-  if (output.tokens.empty() && !output.finish) return false;
+  if (output.prompt_tokens.empty() && output.tokens.empty() && !output.finish) return false;
   expect(!finish, "nothing comes after the finish");
   expect(output.tokens.size() <= kMaxUntakenTokens + size_t{kernels::kMaxQueuedSteps} * kernels::kInvariantRows,
          "the output queue is bounded");
   expect(--num_wakes == 0, "the reader is woken once for each output");
+  expect(output.prompt_tokens.empty() || tokens.empty(), "scores come before tokens");
+  scores.insert(scores.end(), output.prompt_tokens.begin(), output.prompt_tokens.end());
   for (const TokenEvent& event : output.tokens) {
     tokens.push_back(event.token);
     text += event.text;
@@ -77,23 +86,25 @@ SchedulerRig::SchedulerRig(const RigSettings& rig_settings)
     : settings(rig_settings),
       tokenizer(toy_tokenizer_metadata()),
       backend(settings.is_asynchronous),
-      caches({pages_for(settings.context_tokens), 1, kPageTokens * sizeof(TokenId)}, {settings.max_sequences, 1, 256},
-             {}, prepared(backend, settings), ledger),
+      caches({pages_for(settings.context_tokens), 1, settings.item_bytes},
+             slot_layout(settings, settings.max_sequences), slot_layout(settings, settings.num_snapshots),
+             prepared(backend, settings), ledger),
       stepper(backend, [this](const kernels::StepLayout&) { return forward(); }),
       drafter(settings.drafts.max_drafts > 0 ? std::make_unique<FakeDrafter>(settings.drafts, backend, caches)
                                              : nullptr),
-      loop(stepper, caches, settings.budget, {tokenizer, {}, settings.context_tokens}, drafter.get(),
-           {settings.drafts.flags, std::make_unique<FakePolicy>(settings.drafts)}),
+      loop(stepper, caches, settings.budget, {tokenizer, {}, settings.context_tokens, settings.max_queued},
+           drafter.get(), {settings.drafts.flags, std::make_unique<FakePolicy>(settings.drafts)}),
       logits_(static_cast<size_t>(max_outputs(settings)) * kToyVocabSize) {}
 
 float* SchedulerRig::forward() {
+  ++num_queued_passes;
   backend.queue([this](const kernels::StepLayout& layout) { compute(layout); });
   return logits_.data();
 }
 
 void SchedulerRig::compute(const kernels::StepLayout& layout) {
   steps.push_back(layout);
-  expect(std::set(layout.pages.begin(), layout.pages.end()).size() == layout.pages.size(), "no page is used twice");
+  check_pages(layout);
   std::set<int> slots;
   int row = 0;
   size_t num_outputs = 0;
@@ -103,7 +114,7 @@ void SchedulerRig::compute(const kernels::StepLayout& layout) {
     expect(end <= settings.context_tokens, "a run stays within the context");
     expect(run.num_drafts < run.num_rows && run.num_drafts <= settings.drafts.max_drafts, "drafts follow an anchor");
     uint64_t hash = resume(layout, run);
-    SlotState& state = slot_state(caches, run.slot);
+    SlotState& state = slot_state(run.slot);
     for (int position = run.first_position; position < end; ++position, ++row) {
       const TokenId token = cached_token(caches, layout, run, position) = layout.tokens.at(row);
       hash = extend_hash(hash, token);
@@ -119,14 +130,28 @@ void SchedulerRig::compute(const kernels::StepLayout& layout) {
   expect(row == layout.num_rows() && num_outputs == layout.output_rows.size(), "rows and outputs belong to runs");
 }
 
+void SchedulerRig::check_pages(const kernels::StepLayout& layout) const {
+  for (const kernels::Run& run : layout.runs) {
+    for (int i = run.first_position / kPageTokens; i < pages_for(run.first_position + run.num_rows); ++i) {
+      expect(std::ranges::count(layout.pages, layout.pages.at(run.first_page + i)) == 1,
+             "a written page is not shared");
+    }
+  }
+}
+
+SchedulerRig::SlotState& SchedulerRig::slot_state(int slot) {
+  return settings.is_recurrent ? *kernels::pool_item<SlotState>(caches.slots.view(0), slot) : no_state_ = {};
+}
+
 // Folds the accepted drafts into the slot's hash, and returns it.
-uint64_t SchedulerRig::resume(const kernels::StepLayout& layout, const kernels::Run& run) const {
-  SlotState& state = slot_state(caches, run.slot);
+uint64_t SchedulerRig::resume(const kernels::StepLayout& layout, const kernels::Run& run) {
+  uint64_t hash = 0;
+  for (int at = 0; at < run.first_position; ++at) hash = extend_hash(hash, cached_token(caches, layout, run, at));
+  if (!settings.is_recurrent) return hash;
+  SlotState& state = slot_state(run.slot);
   if (run.first_position == 0) state = {};
   expect(run.num_accepted_drafts <= std::exchange(state.num_logged, 0), "only logged drafts are accepted");
   for (int i = 0; i < run.num_accepted_drafts; ++i) state.hash = extend_hash(state.hash, state.logged.at(i));
-  uint64_t hash = 0;
-  for (int at = 0; at < run.first_position; ++at) hash = extend_hash(hash, cached_token(caches, layout, run, at));
   expect(hash == state.hash, "the pages and the slot hold the same tokens");
   return hash;
 }
@@ -166,7 +191,8 @@ std::vector<TokenId> SchedulerRig::expected_tokens(const Request& request) const
     hash = extend_hash(hash, token);
     if (!tokenizer.is_control(token)) text += tokenizer.piece(token);
     const auto is_reached = [&](const std::string& stop) { return text.ends_with(stop); };
-    if (token == kToyEndToken || std::ranges::any_of(request.stop_strings, is_reached)) break;
+    if (std::ranges::count(end_tokens(request), token) > 0 || std::ranges::any_of(request.stop_strings, is_reached))
+      break;
   }
   return generated;
 }

@@ -1,6 +1,7 @@
 // The step loop over a stand-in for a model, whose logits are a hash of every token so far.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,12 +12,19 @@
 
 namespace outrider::testing {
 
+// Throws std::logic_error with the rule.
+void expect(bool holds, const char* rule);
+
 struct RigSettings {
   bool is_asynchronous = true;
   int context_tokens = 1024;
   int max_sequences = 4;
   engine::StepBudget budget{64, 1};
   FakeDraftSettings drafts;
+  bool is_recurrent = true;  // and so it has no prefix cache unless it has snapshots
+  int num_snapshots = 0;
+  size_t item_bytes = 256;  // of a page and of a slot
+  int max_queued = 1000;
 };
 
 // A request and what has been read of it.
@@ -24,6 +32,7 @@ struct Client {
   engine::Request request;
   std::unique_ptr<engine::Generation> generation;
   int num_wakes = 0;
+  std::vector<engine::TokenEvent> scores;
   std::vector<TokenId> tokens;
   std::string text;
   std::optional<engine::Finish> finish;
@@ -53,14 +62,25 @@ class SchedulerRig {
   std::unique_ptr<FakeDrafter> drafter;  // or null
   engine::StepLoop loop;
   std::vector<kernels::StepLayout> steps;  // those that have run
+  int num_queued_passes = 0;
   std::vector<std::unique_ptr<Client>> clients;
 
  private:
+  // Like a recurrent state, the hash cannot be cut back.
+  struct SlotState {
+    uint64_t hash = 0;
+    int num_logged = 0;
+    std::array<TokenId, kernels::kMaxDrafts> logged{};
+  };
+
   float* forward();
   void compute(const kernels::StepLayout& layout);
-  [[nodiscard]] uint64_t resume(const kernels::StepLayout& layout, const kernels::Run& run) const;
+  void check_pages(const kernels::StepLayout& layout) const;
+  [[nodiscard]] uint64_t resume(const kernels::StepLayout& layout, const kernels::Run& run);
+  [[nodiscard]] SlotState& slot_state(int slot);
 
   std::vector<float> logits_;
+  SlotState no_state_;
 };
 
 // It runs to `max_new_tokens`, since the end token is banned.

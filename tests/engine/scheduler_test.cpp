@@ -2,62 +2,15 @@
 #include <array>
 #include <cmath>
 #include <numeric>
-#include <random>
 
 #include "tests/catch.h"
-#include "tests/engine/scheduler_rig.h"
+#include "tests/engine/scheduler_cases.h"
 #include "tests/engine/toy_model.h"
 
 namespace outrider::testing {
 namespace {
 
 using namespace engine;
-
-class Dice {
- public:
-  explicit Dice(int seed) : random_(seed) {}
-  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
-  bool one_in(int count) { return between(1, count) == 1; }
-
- private:
-  std::mt19937 random_;
-};
-
-Request random_request(Dice& dice, int context_tokens) {
-  Request request = plain_request(dice.between(1, dice.one_in(4) ? context_tokens - 1 : 70), -1);
-  for (TokenId& token : request.prompt) token = dice.between(0, kToyVocabSize - 1);
-  if (dice.one_in(2)) request.max_new_tokens = dice.between(0, dice.one_in(2) ? 3 : 150);
-  request.ignore_end_tokens = !dice.one_in(3);
-  if (dice.one_in(4)) request.stop_strings = {"ab", "zz"};
-  SamplingParams& sampling = request.sampling;
-  sampling.seed = dice.between(0, 1000);
-  if (dice.one_in(3)) sampling.temperature = 0;
-  if (dice.one_in(3)) sampling.repeat_penalty = 1.5F;
-  if (dice.one_in(3)) sampling.frequency_penalty = 0.25F;
-  if (dice.one_in(3)) sampling.presence_penalty = 0.5F;
-  sampling.penalty_window_tokens = dice.between(-1, dice.one_in(2) ? 3 : 80);
-  for (int i = dice.between(0, 4); i > 0; --i) {
-    sampling.logit_bias.emplace_back(dice.between(0, 5), dice.one_in(3) ? -INFINITY : 0.5F);
-  }
-  return request;
-}
-
-RigSettings random_settings(Dice& dice, bool is_asynchronous) {
-  const int max_sequences = dice.between(1, 6);
-  return {is_asynchronous,
-          dice.between(80, 600),
-          max_sequences,
-          {dice.between(max_sequences, 100), dice.one_in(2) ? 1 : 16}};
-}
-
-void add_random_drafting(Dice& dice, RigSettings& settings, bool is_on_device) {
-  settings.budget.max_outputs = dice.between(settings.max_sequences, settings.budget.max_rows);
-  FakeDraftSettings& drafts = settings.drafts;
-  drafts = {dice.between(1, kernels::kMaxDrafts), is_on_device, dice.between(2, 20), /*is_erratic=*/!dice.one_in(4)};
-  if (dice.one_in(4)) drafts.flags.n_min = dice.between(1, 3);
-  if (dice.one_in(4)) drafts.flags.p_min = 0.1F;
-  if (dice.one_in(4)) drafts.flags.sampling = config::DraftSampling::kGreedy;
-}
 
 // Its drafter is always right, unless penalties or biases change the choice.
 RigSettings drafting_settings(bool is_asynchronous, int max_drafts) {
@@ -70,13 +23,6 @@ void check_nothing_is_held(SchedulerRig& rig) {
   CHECK(rig.caches.pages.num_used() + rig.caches.slots.num_used() == 0);
 }
 
-void check_finished_as_if_alone(const SchedulerRig& rig, const Client& client) {
-  REQUIRE(client.finish);
-  REQUIRE(client.tokens == rig.expected_tokens(client.request));
-  CHECK(client.finish->num_generated_tokens == std::ssize(client.tokens));
-  CHECK(client.finish->num_prompt_tokens == std::ssize(client.request.prompt));
-}
-
 // How often a sequence was begun, which pre-emption makes more than once.
 int count_starts(const SchedulerRig& rig) {
   int num_starts = 0;
@@ -84,12 +30,6 @@ int count_starts(const SchedulerRig& rig) {
     num_starts += static_cast<int>(std::ranges::count(step.runs, 0, &kernels::Run::first_position));
   }
   return num_starts;
-}
-
-std::vector<int> step_rows(const SchedulerRig& rig) {
-  std::vector<int> rows;
-  for (const kernels::StepLayout& step : rig.steps) rows.push_back(step.num_rows());
-  return rows;
 }
 
 // A request for `token`, again and again.
@@ -125,15 +65,7 @@ TEST_CASE("every request gets the tokens that it would get alone, whatever happe
     }
     rig.run_until_idle();
 
-    for (const auto& client : rig.clients) {
-      if (client->generation) {
-        check_finished_as_if_alone(rig, *client);
-      } else {
-        std::vector<TokenId> expected = rig.expected_tokens(client->request);
-        expected.resize(std::min(expected.size(), client->tokens.size()));
-        REQUIRE(client->tokens == expected);
-      }
-    }
+    REQUIRE_NOTHROW(check_every_client(rig));
     check_nothing_is_held(rig);
     if (drafter == "none") CHECK(rig.backend.most_queued_steps == (is_asynchronous ? 2 : 1));
     const DraftStats drafts = rig.loop.stats().drafts;
@@ -401,6 +333,7 @@ TEST_CASE("a bad request is refused with its cause, and nothing is queued") {
   check_refused("shorter than the context of 100", [](Request& r) { r.prompt.resize(100); });
   check_refused("token id -1", [](Request& r) { r.prompt[1] = kernels::kLastSampled; });
   check_refused("token id 30", [](Request& r) { r.prompt[1] = kToyVocabSize; });
+  check_refused("in the end tokens", [](Request& r) { r.end_tokens = {kToyVocabSize}; });
   check_refused("tokens to generate", [](Request& r) { r.max_new_tokens = -2; });
   check_refused("log-probabilities", [](Request& r) { r.num_top_logprobs = kernels::kMaxTopLogprobs + 1; });
   check_refused("stop strings", [](Request& r) { r.stop_strings.resize(2000, "x"); });
