@@ -1,7 +1,9 @@
 find_package(nlohmann_json 3.11 REQUIRED)
 
 outrider_library(outrider_api
-  SOURCES completion.cpp conversation.cpp error.cpp field.cpp json.cpp native.cpp openai.cpp options.cpp
-          prompts.cpp reply_parts.cpp routes.cpp service.cpp
-  PUBLIC outrider_chat outrider_config outrider_http outrider_text nlohmann_json::nlohmann_json
+  SOURCES answer_format.cpp chat_completions.cpp completion.cpp conversation.cpp error.cpp field.cpp infill.cpp json.cpp
+          line_cutter.cpp messages.cpp model_info.cpp native.cpp openai_format.cpp options.cpp prompts.cpp
+          reply_parts.cpp responses.cpp responses_request.cpp routes.cpp run.cpp service.cpp template_traits.cpp
+          text_completions.cpp
+  PUBLIC outrider_chat outrider_config outrider_grammar outrider_http outrider_text nlohmann_json::nlohmann_json
   PRIVATE spdlog::spdlog)

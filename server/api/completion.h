@@ -1,6 +1,8 @@
 // The one request type that every dialect turns into, and its way through the engine.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,27 +10,50 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "server/api/line_cutter.h"
 #include "server/api/routes.h"
+#include "server/chat/reply_parser.h"
 
 namespace outrider::server::api {
 
 inline constexpr int kMaxChoicesPerPrompt = 128;
 inline constexpr size_t kMaxChoices = 256;
 
+using Tokens = std::span<const engine::TokenEvent>;
+
 struct CompletionRequest {
   std::vector<std::vector<TokenId>> prompts;
   int choices_per_prompt = 1;
   engine::Request options;  // for every choice; its prompt is empty
   bool stream = false;
+  std::function<std::unique_ptr<ReplyParser>()> make_parser;  // without it, a reply is the engine's text
+  LineLimits line_limits;                                     // on that text
 };
 
-// One generated text, so far. Those of a prompt are adjacent, and the prompts in order.
+// A stretch of reasoning, a stretch of the answer, or one call.
+struct Part {
+  enum class Kind : uint8_t { kReasoning, kText, kCall };
+
+  Kind kind = Kind::kText;
+  std::string id;    // random, for a dialect to put its prefix before
+  std::string name;  // of the function
+  std::string text;  // for a call, its arguments
+};
+
+// One generated reply, so far. Those of a prompt are adjacent, and the prompts in order.
 struct Choice {
+  [[nodiscard]] std::string joined(Part::Kind kind) const;
+  // A limit on tokens ended it, so its last part may be unfinished.
+  [[nodiscard]] bool is_cut_short() const;
+
   size_t index = 0;
   size_t prompt_index = 0;
   int num_tokens = 0;
-  std::string text;
-  std::vector<engine::TokenEvent> tokens;  // not kept for a stream
+  int num_reasoning_tokens = 0;  // known at the finish
+  int num_calls = 0;
+  std::vector<Part> parts;
+  std::vector<engine::TokenEvent> prompt_tokens;  // as in engine::Output
+  std::vector<engine::TokenEvent> tokens;         // not kept for a stream
   std::optional<engine::Finish> finish;
 };
 
@@ -45,11 +70,19 @@ class ReplyFormat {
   [[nodiscard]] virtual Json whole(const Completion& completion) = 0;
 
   virtual void open_stream(const Completion& /*completion*/, std::string& /*events*/) {}
-  // `tokens` has one token, or none for text that was held back until the end. The choice does not hold `text` yet.
-  virtual void add_text(const Completion& completion, const Choice& choice, const std::string& text,
-                        std::span<const engine::TokenEvent> tokens, std::string& events) = 0;
+  // These three speak of the choice's last part. It opens without text, and holds `text` when that is added.
+  virtual void open_part(const Choice& /*choice*/, std::string& /*events*/) {}
+  virtual void add_text(const Choice& choice, const std::string& text, std::string& events) = 0;
+  virtual void close_part(const Choice& /*choice*/, std::string& /*events*/) {}
+  // Follows whatever one token brought. `tokens` has that token, or none for what was held back until the end.
+  virtual void end_token(const Completion& /*completion*/, const Choice& /*choice*/, Tokens /*tokens*/,
+                         std::string& /*events*/) {}
   virtual void finish_choice(const Completion& completion, const Choice& choice, std::string& events) = 0;
   virtual void close_stream(const Completion& /*completion*/, std::string& /*events*/) {}
+  // Ends the stream instead.
+  virtual void fail_stream(const ApiError& error, std::string& events) {
+    http::append_event(events, error.response().body);
+  }
 };
 
 // Submits every choice, or throws and leaves none.

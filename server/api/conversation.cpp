@@ -1,146 +1,136 @@
 #include "server/api/conversation.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <unordered_set>
 
-#include "server/api/error.h"
 #include "server/api/prompts.h"
 
 namespace outrider::server::api {
 namespace {
 
-// Put after the last message's text, to find in the rendered prompt where the model should go on.
-constexpr std::string_view kContinuationMark = "OUTRIDER_CONTINUES_HERE";
+std::optional<bool> read_switch(const Field& field) { return field ? std::optional(field.boolean()) : std::nullopt; }
 
-std::string read_role(const Field& field) {
-  const std::string& role = field.string();
-  if (role == "developer") return "system";
-  if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
-    field.refuse("must be system, developer, user, assistant or tool");
-  }
-  return role;
+const std::string& name_of_tool(const Json& tool) {
+  return tool.at("function").at("name").get_ref<const std::string&>();
 }
 
-std::string read_content(const Field& field) {
-  if (field.json().is_string()) return field.string();
-  if (!field.json().is_array()) field.refuse("must be a string or an array of parts");
-  std::string text;
-  for (size_t i = 0; i < field.array_size(); ++i) {
-    const Field part = field.at(i);
-    if (part["type"].string() != "text") part["type"].refuse("must be text: images, audio and files are not supported");
-    if (i > 0) text += '\n';
-    text += part["text"].string();
-  }
-  return text;
+[[noreturn]] void refuse_undeclared(const Field& choice, const std::string& name) {
+  choice.refuse("names the function " + quote(name) + ", which is not among the tools");
 }
 
-// Clients replay arguments as a JSON string, and templates want the object. A string that is not one stays as it is.
-Json read_arguments(const Field& field) {
-  if (!field) return Json::object();
-  if (field.json().is_object()) return field.json();
-  const std::string& text = field.string();
+PreparedChat prepare_chat(const Service& service, const ChatRequest& chat) {
+  if (const std::string& fault = service.chat->fault(); !fault.empty()) throw ApiError(501, fault);
   try {
-    Json parsed = parse_json(text);
-    return parsed.is_object() ? std::move(parsed) : Json(text);
-  } catch (const ApiError&) {
-    return text;
+    return service.chat->prepare(chat);
+  } catch (const ChatError& error) {
+    throw ApiError(400, error.what());
   }
 }
 
-Json read_tool_call(const Field& field) {
-  const Field function = field["function"];
-  Json call = {
-      {"type", "function"},
-      {"function", {{"name", function["name"].string()}, {"arguments", read_arguments(function["arguments"])}}}};
-  if (const Field id = field["id"]) call["id"] = id.string();
-  return call;
-}
-
-Json read_message(const Field& field) {
-  const std::string role = read_role(field["role"]);
-  const Field content = field["content"];
-  Json message = {{"role", role}, {"content", !content && role == "assistant" ? "" : read_content(content)}};
-  for (const char* key : {"name", "tool_call_id"}) {
-    if (const Field member = field[key]) message[key] = member.string();
-  }
-  if (const Field reasoning = field.any_of({"reasoning_content", "reasoning"})) {
-    message["reasoning_content"] = reasoning.string();
-  }
-  if (const Field calls = field["tool_calls"]) {
-    for (size_t i = 0; i < calls.array_size(); ++i) message["tool_calls"].push_back(read_tool_call(calls.at(i)));
-  }
-  return message;
-}
-
-Json read_messages(const Field& field) {
-  if (field.array_size() == 0) field.refuse("must hold at least one message");
-  Json messages = Json::array();
-  for (size_t i = 0; i < field.array_size(); ++i) messages.push_back(read_message(field.at(i)));
-  return messages;
-}
-
-// Null if the model is to be offered none.
-Json read_tools(const Field& body) {
-  const Field choice = body["tool_choice"];
-  const bool is_none = choice && choice.json() == "none";
-  if (choice && !is_none && choice.json() != "auto") {
-    choice.refuse("must be auto or none: forcing a call is not supported");
-  }
-  const Field tools = body["tools"];
-  if (!tools || tools.array_size() == 0) return nullptr;
-  for (size_t i = 0; i < tools.array_size(); ++i) std::ignore = tools.at(i)["function"]["name"].string();
-  return is_none ? Json() : tools.json();
-}
-
-Json read_template_variables(const Field& body) {
-  const Field kwargs = body["chat_template_kwargs"];
-  Json variables = kwargs ? kwargs.object() : Json::object();
-  if (const Field effort = body["reasoning_effort"]) {
-    if (effort.string() == "none") {
-      variables["enable_thinking"] = false;
-    } else {
-      variables["reasoning_effort"] = effort.string();
-    }
-  }
-  return variables;
-}
-
-// As in llama-server, a last message from the assistant is continued unless the request says otherwise.
-bool continues_last_message(const Field& body, const Json& last) {
-  const bool is_open = last["role"] == "assistant" && !last.contains("tool_calls");
-  const Field field = body["continue_final_message"];
-  const bool continues = field.boolean_or(is_open && !body["add_generation_prompt"]);
-  if (continues && body["add_generation_prompt"].boolean_or(false)) field.refuse("contradicts 'add_generation_prompt'");
-  return continues;
-}
-
-void cut_at_continuation_mark(ChatPrompt& prompt) {
-  const size_t end = prompt.text.rfind(kContinuationMark);
-  if (end == std::string::npos) throw ApiError(400, "The model's chat template cannot continue the last message");
-  prompt.text.resize(end);
-  std::erase_if(prompt.input_ranges, [end](const engine::ByteRange& range) { return range.begin >= end; });
-  if (!prompt.input_ranges.empty()) prompt.input_ranges.back().end = std::min(prompt.input_ranges.back().end, end);
+// Empty where it could be either.
+std::string field_behind_rules(const Conversation& conversation) {
+  if (conversation.chat.tools.empty()) return conversation.format_field;
+  return conversation.format_field.empty() ? "tools" : "";
 }
 
 }  // namespace
 
-std::vector<TokenId> read_conversation(const Service& service, const Field& body) {
-  const Json tools = read_tools(body);
-  const ParsedTemplate& chat_template = tools.is_null() ? service.chat_template : service.tool_chat_template;
-  if (!chat_template.parsed) throw ApiError(501, "The model's chat template cannot be read: " + chat_template.error);
-  Json messages = read_messages(body["messages"]);
-  const bool continues = continues_last_message(body, messages.back());
-  if (continues) messages.back()["content"].get_ref<std::string&>() += kContinuationMark;
-  const bool opens_turn = body["add_generation_prompt"].boolean_or(!continues);
-  ChatPrompt prompt;
-  try {
-    prompt = chat_template.parsed->render_prompt(messages, tools, opens_turn, read_template_variables(body));
-  } catch (const TemplateError& error) {
-    throw ApiError(400, std::string("The model's chat template refused the conversation: ") + error.what());
+Conversation begin_conversation(const Field& body, const Field& format) {
+  ChatRequest chat;
+  if (const Field variables = body["chat_template_kwargs"]) chat.template_variables = variables.object();
+  chat.reasoning_effort = body["reasoning_effort"].string_or("");
+  const Field budget = body.any_of({"reasoning_budget_tokens", "thinking_budget_tokens"});
+  if (const int num_tokens = budget.integer_or(-1, -1); num_tokens >= 0) chat.reasoning_budget_tokens = num_tokens;
+  if (const Field style = body["reasoning_format"]) chat.extracts_reasoning = style.string() != "none";
+  chat.allows_parallel_calls = body["parallel_tool_calls"].boolean_or(true);
+  chat.continues_last_message = read_switch(body["continue_final_message"]);
+  chat.adds_generation_prompt = read_switch(body["add_generation_prompt"]);
+  if (chat.continues_last_message.value_or(false) && chat.adds_generation_prompt.value_or(false)) {
+    body["continue_final_message"].refuse("contradicts 'add_generation_prompt'");
   }
-  if (continues) cut_at_continuation_mark(prompt);
-  check_text_may_fit(service, prompt.text.size());
-  return encode_prompt(service.tokenizer, prompt);
+  AnswerFormat answer = read_answer_format(body, format);
+  chat.answer_format = std::move(answer.pattern);
+  return {std::move(chat), std::move(answer.field)};
+}
+
+std::string read_text(const Field& content, std::string (*read_part)(const Field&)) {
+  if (!content || content.is_string()) return content.string_or("");
+  if (!content.json().is_array()) content.refuse("must be a string or an array of parts");
+  std::string text;
+  for (size_t i = 0; i < content.array_size(); ++i) {
+    if (i > 0) text += '\n';
+    text += read_part(content.at(i));
+  }
+  return text;
+}
+
+void append_line(std::string& text, std::string_view more) {
+  if (!text.empty() && !more.empty()) text += '\n';
+  text += more;
+}
+
+std::string read_arguments(const Field& field) {
+  return field.is_object() ? to_text(field.json()) : field.string_or("{}");
+}
+
+Json make_tool(const std::string& name, const Field& declaration, const Field& parameters) {
+  Json function = {{"name", name}};
+  if (const Field description = declaration["description"]) function["description"] = description.string();
+  if (parameters) function["parameters"] = parameters.object();
+  if (declaration["strict"].boolean_or(false)) function["strict"] = true;
+  return {{"type", "function"}, {"function", std::move(function)}};
+}
+
+const std::string& read_tool_name(const Field& field) {
+  if (field.string().empty()) field.refuse("must not be empty");
+  return field.string();
+}
+
+void choose_tools_by_mode(ChatRequest& chat, const Field& choice, const std::string& mode) {
+  if (mode == "required" || mode == "any") {
+    if (chat.tools.empty()) choice.refuse("asks for a call, but there are no tools");
+    chat.tool_choice = ToolChoice::kRequired;
+  } else if (mode == "none") {
+    chat.tool_choice = ToolChoice::kNone;
+  } else if (mode != "auto") {
+    choice.refuse("must be auto, none, required or a function, and not " + quote(mode));
+  }
+}
+
+void choose_tool_by_name(ChatRequest& chat, const Field& choice, const std::string& name) {
+  if (std::ranges::find(chat.tools, name, name_of_tool) == chat.tools.end()) refuse_undeclared(choice, name);
+  chat.tool_choice = ToolChoice::kNamed;
+  chat.named_tool = name;
+}
+
+void keep_only_tools(ChatRequest& chat, const Field& choice, const std::vector<std::string>& names) {
+  std::unordered_set<std::string_view> unseen(names.begin(), names.end());
+  std::erase_if(chat.tools, [&unseen](const Json& tool) { return unseen.erase(name_of_tool(tool)) == 0; });
+  for (const std::string& name : names) {
+    if (unseen.contains(name)) refuse_undeclared(choice, name);
+  }
+}
+
+std::string render_conversation(const Service& service, const Conversation& conversation) {
+  return prepare_chat(service, conversation.chat).prompt.text;
+}
+
+size_t count_prompt_tokens(const Service& service, const Conversation& conversation) {
+  return encode_prompt(service.tokenizer, prepare_chat(service, conversation.chat).prompt).size();
+}
+
+http::Reply start_chat(const Call& call, Conversation conversation, CompletionRequest request,
+                       std::unique_ptr<ReplyFormat> format) {
+  const Service& service = call.service;
+  // The parser looks for them, since only it knows the answer from the reasoning.
+  conversation.chat.stop_strings = std::exchange(request.options.stop_strings, {});
+  PreparedChat prepared = prepare_chat(service, conversation.chat);
+  check_text_may_fit(service, prepared.prompt.text.size());
+  request.prompts = {encode_prompt(service.tokenizer, prepared.prompt)};
+  request.options.constraint = compile_rules(service, prepared.rules, field_behind_rules(conversation));
+  request.options.end_tokens = std::move(prepared.rules.end_tokens);
+  request.make_parser = std::move(prepared.make_parser);
+  return start_completion(call, std::move(request), std::move(format));
 }
 
 }  // namespace outrider::server::api

@@ -22,6 +22,11 @@ const char* type_of(int status) {
   }
 }
 
+const char* anthropic_type_of(int status) {
+  if (status < 500) return type_of(status);
+  return status == 503 ? "overloaded_error" : "api_error";
+}
+
 }  // namespace
 
 ApiError ApiError::bad_field(const std::string& field, const std::string& complaint) {
@@ -53,6 +58,21 @@ http::Response ApiError::response() const {
     error["n_ctx"] = context_tokens_;
   }
   return {.status = status_, .body = to_text({{"error", std::move(error)}})};
+}
+
+http::Response ApiError::anthropic_response() const {
+  std::string message = what();
+  if (context_tokens_ > 0) {  // Claude Code shortens a conversation on reading Anthropic's phrase
+    message = "prompt is too long: " + std::to_string(num_prompt_tokens_) + " tokens > " +
+              std::to_string(context_tokens_ - 1) + " maximum. " + message;
+  }
+  const Json error = {{"type", anthropic_type_of(status_)}, {"message", std::move(message)}};
+  return {.status = status_, .body = to_text({{"type", "error"}, {"error", error}})};
+}
+
+std::string quote(std::string_view word) {
+  constexpr size_t kMaxBytes = 100;
+  return '"' + std::string(word.substr(0, kMaxBytes)) + (word.size() > kMaxBytes ? "...\"" : "\"");
 }
 
 }  // namespace outrider::server::api

@@ -1,9 +1,10 @@
-// A failure that is told to the client, in OpenAI's shape with llama-server's codes and types.
+// A failure that is told to the client, in the shape that its dialect reads.
 #pragma once
 
 #include <cstddef>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "server/http/handler.h"
 
@@ -19,7 +20,9 @@ class ApiError : public std::runtime_error {
   static ApiError unsupported(const std::string& field);
   static ApiError prompt_too_long(size_t num_prompt_tokens, int context_tokens);
 
+  // In OpenAI's shape, with llama-server's codes and types.
   [[nodiscard]] http::Response response() const;
+  [[nodiscard]] http::Response anthropic_response() const;
 
  private:
   int status_;
@@ -27,5 +30,8 @@ class ApiError : public std::runtime_error {
   size_t num_prompt_tokens_ = 0;  // these two only for a prompt that is too long
   int context_tokens_ = 0;
 };
+
+// A client's word for a message: in quotes, and cut if it is long.
+[[nodiscard]] std::string quote(std::string_view word);
 
 }  // namespace outrider::server::api

@@ -16,6 +16,10 @@ const Json& Field::json() const {
   return *value_;
 }
 
+bool Field::is_string() const { return value_ != nullptr && value_->is_string(); }
+
+bool Field::is_object() const { return value_ != nullptr && value_->is_object(); }
+
 Field Field::operator[](std::string_view key) const {
   std::string path = path_.empty() ? path_ : path_ + '.';
   path += key;

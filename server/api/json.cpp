@@ -106,10 +106,24 @@ Json parse_json(std::string_view text) {
   return root;
 }
 
+Json object_or_empty(std::string_view text) {
+  try {
+    Json value = parse_json(text);
+    return value.is_object() ? std::move(value) : Json::object();
+  } catch (const ApiError&) {
+    return Json::object();
+  }
+}
+
 std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 http::Response json_response(const Json& value) { return {.body = to_text(value)}; }
 
 void append_json_event(std::string& events, const Json& value) { http::append_event(events, to_text(value)); }
+
+void append_named_event(std::string& events, const Json& value) {
+  events.append("event: ").append(value.at("type").get_ref<const std::string&>()).append("\n");
+  append_json_event(events, value);
+}
 
 }  // namespace outrider::server::api

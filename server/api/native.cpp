@@ -1,8 +1,10 @@
 // llama-server's own routes.
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "engine/text/utf8.h"
+#include "server/api/infill.h"
 #include "server/api/options.h"
 #include "server/api/prompts.h"
 #include "server/api/reply_parts.h"
@@ -13,31 +15,6 @@ namespace {
 constexpr int kNoSlot = -1;  // a sequence is not tied to a slot that a client could ask for again
 constexpr size_t kMaxResponseFields = 256;
 constexpr size_t kMaxDetokenizedBytes = size_t{32} << 20U;  // a token of a few bytes in JSON may spell hundreds
-
-Json settings_json(const CompletionRequest& request) {
-  const engine::Request& options = request.options;
-  const engine::SamplingParams& sampling = options.sampling;
-  Json biases = Json::array();
-  for (const auto& [token, bias] : sampling.logit_bias) {
-    biases.push_back({{"token", token}, {"bias", finite_logprob(bias)}});
-  }
-  return {{"seed", sampling.seed.value_or(kRandomSeed)},
-          {"temperature", sampling.temperature},
-          {"top_k", sampling.top_k},
-          {"top_p", sampling.top_p},
-          {"min_p", sampling.min_p},
-          {"repeat_last_n", sampling.penalty_window_tokens},
-          {"repeat_penalty", sampling.repeat_penalty},
-          {"presence_penalty", sampling.presence_penalty},
-          {"frequency_penalty", sampling.frequency_penalty},
-          {"logit_bias", std::move(biases)},
-          {"stop", options.stop_strings},
-          {"n_predict", options.max_new_tokens},
-          {"max_tokens", options.max_new_tokens},
-          {"ignore_eos", options.ignore_end_tokens},
-          {"n_probs", std::max(0, options.num_top_logprobs)},
-          {"stream", request.stream}};
-}
 
 const char* stop_type(engine::FinishReason reason) {
   if (reason == engine::FinishReason::kEndToken) return "eos";
@@ -72,15 +49,17 @@ class NativeFormat final : public ReplyFormat {
   Json whole(const Completion& completion) override {
     Json results = Json::array();
     for (const Choice& choice : completion.choices) {
-      Json result = part(completion, choice, choice.text, choice.tokens, returns_tokens_);
+      Json result = part(completion, choice, choice.joined(Part::Kind::kText), choice.tokens, returns_tokens_);
       results.push_back(finished(std::move(result), completion, choice));
     }
     return results.size() == 1 ? std::move(results[0]) : std::move(results);
   }
 
-  void add_text(const Completion& completion, const Choice& choice, const std::string& text,
-                std::span<const engine::TokenEvent> tokens, std::string& events) override {
-    append_json_event(events, part(completion, choice, text, tokens, /*with_ids=*/true));
+  void add_text(const Choice& /*choice*/, const std::string& text, std::string& /*events*/) override { held_ += text; }
+
+  void end_token(const Completion& completion, const Choice& choice, Tokens tokens, std::string& events) override {
+    if (held_.empty() && tokens.empty()) return;
+    append_json_event(events, part(completion, choice, std::exchange(held_, {}), tokens, /*with_ids=*/true));
   }
 
   void finish_choice(const Completion& completion, const Choice& choice, std::string& events) override {
@@ -88,8 +67,8 @@ class NativeFormat final : public ReplyFormat {
   }
 
  private:
-  [[nodiscard]] Json part(const Completion& completion, const Choice& choice, const std::string& text,
-                          std::span<const engine::TokenEvent> tokens, bool with_ids) const {
+  [[nodiscard]] Json part(const Completion& completion, const Choice& choice, const std::string& text, Tokens tokens,
+                          bool with_ids) const {
     Json result = {{"index", choice.index},
                    {"content", text},
                    {"tokens", Json::array()},
@@ -111,7 +90,7 @@ class NativeFormat final : public ReplyFormat {
     result["model"] = service_.model_id;
     result["prompt"] = service_.tokenizer.decode(completion.request.prompts[choice.prompt_index]);
     result["generation_settings"] = settings_json(completion.request);
-    result["has_new_line"] = choice.text.find('\n') != std::string::npos;
+    result["has_new_line"] = choice.joined(Part::Kind::kText).find('\n') != std::string::npos;
     result["truncated"] = finish.reason == engine::FinishReason::kContextFull;
     result["stop_type"] = stop_type(finish.reason);
     result["stopping_word"] = finish.reason == engine::FinishReason::kStopString ? finish.detail : "";
@@ -128,14 +107,22 @@ class NativeFormat final : public ReplyFormat {
   const Service& service_;
   bool returns_tokens_;
   std::vector<std::string> kept_fields_;
+  std::string held_;  // until its token can go with it
 };
 
 }  // namespace
 
 http::Reply post_completion(const Call& call) {
-  CompletionRequest request = read_options(call.service, call.body);
+  CompletionRequest request = read_options(call.service, call.body, RouteKind::kNative);
   auto format = std::make_unique<NativeFormat>(call);
   request.prompts = read_prompts(call.service, call.body["prompt"]);
+  return start_completion(call, std::move(request), std::move(format));
+}
+
+http::Reply post_infill(const Call& call) {
+  CompletionRequest request = read_options(call.service, call.body, RouteKind::kNative);
+  auto format = std::make_unique<NativeFormat>(call);
+  request.prompts = {read_infill_prompt(call.service, call.body, request.options.max_new_tokens)};
   return start_completion(call, std::move(request), std::move(format));
 }
 
@@ -165,30 +152,6 @@ http::Reply post_detokenize(const Call& call) {
     }
   }
   return json_response({{"content", engine::replace_invalid_utf8(call.service.tokenizer.decode(tokens))}});
-}
-
-http::Reply get_props(const Call& call) {
-  const Service& service = call.service;
-  const engine::ModelInfo& model = service.model;
-  const std::optional<ChatTemplate>& chat_template = service.chat_template.parsed;
-  return json_response({
-      {"default_generation_settings", {{"params", settings_json({})}, {"n_ctx", model.context_tokens}}},
-      {"total_slots", model.max_sequences},
-      {"model_alias", service.model_id},
-      {"model_path", service.model_path},
-      {"model_ftype", model.file_type},
-      {"modalities", {{"vision", false}, {"video", false}, {"audio", false}}},
-      {"chat_template", chat_template ? chat_template->source() : model.chat_template},
-      {"bos_token", service.spell(service.tokenizer.bos())},
-      {"eos_token", service.spell(service.tokenizer.eos())},
-      {"build_info", kBuildName},
-      {"is_sleeping", false},
-      {"endpoint_slots", false},
-      {"endpoint_props", false},
-      {"endpoint_metrics", service.settings.metrics},
-      {"device", model.device},
-      {"speculative", {{"type", model.draft_type.empty() ? "none" : model.draft_type}, {"n_max", model.max_drafts}}},
-  });
 }
 
 }  // namespace outrider::server::api

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "server/api/answer_format.h"
 #include "server/api/prompts.h"
 
 namespace outrider::server::api {
@@ -33,33 +34,33 @@ constexpr auto kMissingFeatures = std::to_array<OffRange>({
     {"dynatemp_range", -kInfinity, 0},
     {"adaptive_target", -kInfinity, -std::numeric_limits<float>::min()},
     {"min_keep", 0, 1},
-    {"n_indent", -kInfinity, 0},
-    {"t_max_predict_ms", -kInfinity, 0},
     {"best_of", 1, 1},
-    {"reasoning_budget_tokens", -1, -1},
-    {"thinking_budget_tokens", -1, -1},
 });
+constexpr auto kMissingInChat =
+    std::to_array<OffRange>({{"n_indent", -kInfinity, 0}, {"t_max_predict_ms", -kInfinity, 0}});
+constexpr auto kMissingWithoutChat =
+    std::to_array<OffRange>({{"reasoning_budget_tokens", -1, -1}, {"thinking_budget_tokens", -1, -1}});
 
-void refuse_missing_features(const Field& body) {
-  for (const auto& [name, lowest, highest] : kMissingFeatures) {
+bool is_chat(RouteKind kind) { return kind == RouteKind::kChat || kind == RouteKind::kOneChat; }
+
+void refuse_unless_off(const Field& body, std::span<const OffRange> features) {
+  for (const auto& [name, lowest, highest] : features) {
     const Field field = body[name];
     if (!field) continue;
     const float value = field.number(-kMaxFloat, kMaxFloat);
     if (value < lowest || value > highest) field.refuse_unsupported();
   }
-  for (const char* name : {"grammar", "suffix"}) {
-    if (const Field field = body[name]; field && !field.string().empty()) field.refuse_unsupported();
-  }
-  for (const char* name : {"lora", "image_data", "functions"}) {
+}
+
+void refuse_missing_features(const Field& body, RouteKind kind) {
+  refuse_unless_off(body, kMissingFeatures);
+  refuse_unless_off(body, is_chat(kind) ? kMissingInChat : kMissingWithoutChat);
+  if (const Field field = body["suffix"]; !field.string_or("").empty()) field.refuse_unsupported();
+  for (const char* name : {"lora", "image_data"}) {
     if (const Field field = body[name]; field && field.array_size() > 0) field.refuse_unsupported();
   }
-  for (const char* name : {"echo", "post_sampling_probs"}) {
-    if (const Field field = body[name]; field.boolean_or(false)) field.refuse_unsupported();
-  }
-  if (const Field schema = body["json_schema"]) schema.refuse_unsupported();
-  if (const Field format = body["response_format"]; format["type"] && format["type"].string() != "text") {
-    format.refuse_unsupported();
-  }
+  if (const Field field = body["post_sampling_probs"]; field.boolean_or(false)) field.refuse_unsupported();
+  if (const Field field = body["echo"]; field.boolean_or(false) && kind != RouteKind::kText) field.refuse_unsupported();
 }
 
 // The chain has one order. A list passes if it keeps that order, and the samplers that it leaves out are turned off.
@@ -83,7 +84,6 @@ void apply_sampler_list(const Field& list, engine::SamplingParams& sampling) {
 }
 
 std::optional<uint64_t> read_seed(const Field& field) {
-  if (!field) return std::nullopt;
   const uint64_t seed = field.json().is_number_unsigned()
                             ? field.json().get<uint64_t>()
                             : static_cast<uint64_t>(field.integer(-Field::kMaxInteger - 1, Field::kMaxInteger));
@@ -143,21 +143,83 @@ class BiasReader {
   std::vector<std::pair<TokenId, float>> biases_;
 };
 
-engine::SamplingParams read_sampling(const Service& service, const Field& body) {
-  engine::SamplingParams sampling;
+// `sampling` holds the defaults.
+void read_sampling(const Service& service, const Field& body, engine::SamplingParams& sampling) {
   sampling.temperature = body["temperature"].number_or(sampling.temperature, -kMaxMagnitude, kMaxMagnitude);
   sampling.top_k = std::max(0, body["top_k"].integer_or(sampling.top_k, -1));
   sampling.top_p = body["top_p"].number_or(sampling.top_p, 0, 1);
   sampling.min_p = body["min_p"].number_or(sampling.min_p, 0, 1);
   sampling.repeat_penalty =
       body.any_of({"repeat_penalty", "repetition_penalty"}).number_or(sampling.repeat_penalty, 1e-6F, kMaxMagnitude);
-  sampling.frequency_penalty = body["frequency_penalty"].number_or(0, -kMaxMagnitude, kMaxMagnitude);
-  sampling.presence_penalty = body["presence_penalty"].number_or(0, -kMaxMagnitude, kMaxMagnitude);
+  sampling.frequency_penalty =
+      body["frequency_penalty"].number_or(sampling.frequency_penalty, -kMaxMagnitude, kMaxMagnitude);
+  sampling.presence_penalty =
+      body["presence_penalty"].number_or(sampling.presence_penalty, -kMaxMagnitude, kMaxMagnitude);
   sampling.penalty_window_tokens = body["repeat_last_n"].integer_or(sampling.penalty_window_tokens, -1);
-  sampling.seed = read_seed(body["seed"]);
+  if (const Field seed = body["seed"]) sampling.seed = read_seed(seed);
   if (const Field bias = body["logit_bias"]) sampling.logit_bias = BiasReader(service, bias).read();
   if (const Field list = body["samplers"]) apply_sampler_list(list, sampling);
-  return sampling;
+}
+
+// As in llama-server, -1 leaves it to the server, and -2 is the older way to say "until the context is full".
+int read_max_new_tokens(const Field& field, int fallback) {
+  const int64_t count = field ? field.integer(field.path() == "n_predict" ? -2 : -1, Field::kMaxInteger) : -1;
+  if (count == -1) return fallback;
+  return static_cast<int>(std::clamp<int64_t>(count, -1, std::numeric_limits<int>::max()));
+}
+
+void read_plain_shape(const Service& service, const Field& body, CompletionRequest& request) {
+  const auto read_limit = [&body](const char* name) {
+    return static_cast<int>(std::clamp(body[name].number_or(0, -kMaxFloat, kMaxFloat), 0.0F, 1e9F));
+  };
+  request.line_limits = {read_limit("n_indent"), std::chrono::milliseconds(read_limit("t_max_predict_ms"))};
+  AnswerFormat format = read_answer_format(body, body["response_format"]);
+  request.options.constraint = compile_rules(service, {.pattern = std::move(format.pattern)}, format.field);
+}
+
+}  // namespace
+
+CompletionRequest default_options(const Service& service) {
+  const config::RequestDefaults& defaults = service.settings.defaults;
+  CompletionRequest request;
+  request.options.max_new_tokens = defaults.max_new_tokens;
+  request.options.cache_prompt = defaults.cache_prompt;
+  engine::SamplingParams& sampling = request.options.sampling;
+  sampling.temperature = defaults.temperature.value_or(sampling.temperature);
+  sampling.top_k = defaults.top_k.value_or(sampling.top_k);
+  sampling.top_p = defaults.top_p.value_or(sampling.top_p);
+  sampling.min_p = defaults.min_p.value_or(sampling.min_p);
+  sampling.repeat_penalty = defaults.repeat_penalty.value_or(sampling.repeat_penalty);
+  sampling.frequency_penalty = defaults.frequency_penalty.value_or(sampling.frequency_penalty);
+  sampling.presence_penalty = defaults.presence_penalty.value_or(sampling.presence_penalty);
+  sampling.penalty_window_tokens = defaults.penalty_window_tokens.value_or(sampling.penalty_window_tokens);
+  sampling.seed = defaults.seed;
+  return request;
+}
+
+CompletionRequest read_options(const Service& service, const Field& body, RouteKind kind) {
+  refuse_missing_features(body, kind);
+  if (const Field model = body["model"]) std::ignore = model.string();  // any name means the one model
+  CompletionRequest request = default_options(service);
+  const int max_choices = kind == RouteKind::kOneChat ? 1 : kMaxChoicesPerPrompt;
+  request.choices_per_prompt = body.any_of({"n_cmpl", "n"}).integer_or(1, 1, max_choices);
+  request.stream = body["stream"].boolean_or(false);
+  engine::Request& options = request.options;
+  const Field length = body.any_of({"n_predict", "max_completion_tokens", "max_tokens"});
+  options.max_new_tokens = read_max_new_tokens(length, options.max_new_tokens);
+  read_sampling(service, body, options.sampling);
+  // llama-server's own routes read a negative temperature as 0, and OpenAI's refuse it.
+  if (const Field field = body["temperature"];
+      field && options.sampling.temperature < 0 && kind != RouteKind::kNative) {
+    field.refuse("must not be negative");
+  }
+  options.stop_strings = read_stop_strings(body["stop"]);
+  options.ignore_end_tokens = body["ignore_eos"].boolean_or(false);
+  options.cache_prompt = body["cache_prompt"].boolean_or(options.cache_prompt);
+  const int num_probs = body["n_probs"].integer_or(0, 0, kernels::kMaxTopLogprobs);
+  options.num_top_logprobs = num_probs > 0 ? num_probs : -1;
+  if (!is_chat(kind)) read_plain_shape(service, body, request);
+  return request;
 }
 
 std::vector<std::string> read_stop_strings(const Field& field) {
@@ -175,32 +237,6 @@ std::vector<std::string> read_stop_strings(const Field& field) {
     add(field);
   }
   return strings;
-}
-
-// -2 is llama-server's older way to say "until the context is full".
-int read_max_new_tokens(const Field& field) {
-  if (!field) return -1;
-  const int64_t count = field.integer(field.path() == "n_predict" ? -2 : -1, Field::kMaxInteger);
-  return static_cast<int>(std::clamp<int64_t>(count, -1, std::numeric_limits<int>::max()));
-}
-
-}  // namespace
-
-CompletionRequest read_options(const Service& service, const Field& body) {
-  refuse_missing_features(body);
-  if (const Field model = body["model"]) std::ignore = model.string();  // any name means the one model
-  CompletionRequest request;
-  request.choices_per_prompt = body.any_of({"n_cmpl", "n"}).integer_or(1, 1, kMaxChoicesPerPrompt);
-  request.stream = body["stream"].boolean_or(false);
-  engine::Request& options = request.options;
-  options.max_new_tokens = read_max_new_tokens(body.any_of({"n_predict", "max_completion_tokens", "max_tokens"}));
-  options.sampling = read_sampling(service, body);
-  options.stop_strings = read_stop_strings(body["stop"]);
-  options.ignore_end_tokens = body["ignore_eos"].boolean_or(false);
-  options.cache_prompt = body["cache_prompt"].boolean_or(true);
-  const int num_probs = body["n_probs"].integer_or(0, 0, kernels::kMaxTopLogprobs);
-  options.num_top_logprobs = num_probs > 0 ? num_probs : -1;
-  return request;
 }
 
 }  // namespace outrider::server::api

@@ -6,19 +6,44 @@
 namespace outrider::server::api {
 namespace {
 
+constexpr size_t kMaxExtraParams = 128;
+
+constexpr Route with_extra_params(std::string_view path, http::Reply (*serve)(const Call&)) {
+  return {.method = "POST", .path = path, .serve = serve, .takes_extra_params = true};
+}
+
 constexpr auto kDialectRoutes = std::to_array<Route>({
     {"GET", "/props", get_props},
     {"GET", "/models", get_models},
     {"GET", "/v1/models", get_models},
     {"POST", "/completion", post_completion},
     {"POST", "/completions", post_completion},
+    {"POST", "/infill", post_infill},
+    {"POST", "/apply-template", post_apply_template},
     {"POST", "/tokenize", post_tokenize},
     {"POST", "/detokenize", post_detokenize},
     {"POST", "/v1/completions", post_text_completions},
     {"POST", "/v1/chat/completions", post_chat_completions},
     {"POST", "/v1/chat", post_chat_completions},
     {"POST", "/chat/completions", post_chat_completions},
+    {"POST", "/v1/chat/completions/input_tokens", post_chat_input_tokens},
+    {"POST", "/chat/completions/input_tokens", post_chat_input_tokens},
+    with_extra_params("/v1/responses", post_responses),
+    with_extra_params("/responses", post_responses),
+    with_extra_params("/v1/responses/input_tokens", post_responses_input_tokens),
+    with_extra_params("/responses/input_tokens", post_responses_input_tokens),
+    with_extra_params("/v1/messages", post_messages),
+    with_extra_params("/v1/messages/count_tokens", post_count_tokens),
 });
+
+void merge_extra_params(Json& body) {
+  const Field field = Field(body)["extra_params"];
+  if (!field) return;
+  if (field.object().size() > kMaxExtraParams)
+    field.refuse("has more than " + std::to_string(kMaxExtraParams) + " fields");
+  const Json params = field.json();  // a copy, since the body's members move as it grows
+  body.update(params);
+}
 
 Json parse_body(const http::Request& request) {
   if (request.method == "GET") return nullptr;
@@ -34,8 +59,9 @@ std::span<const Route> dialect_routes() { return kDialectRoutes; }
 http::Reply serve_route(const Route& route, const Service& service, const http::Request& request,
                         const http::Wake& wake) {
   try {
-    const Json body = parse_body(request);
-    return route.serve({service, Field(body), wake, request});
+    Json body = parse_body(request);
+    if (route.takes_extra_params) merge_extra_params(body);
+    return route.serve({service, Field(body), wake, request, route.path});
   } catch (const ApiError& failure) {
     return word_error(route.path, failure);
   } catch (const engine::RequestError& failure) {
@@ -47,6 +73,8 @@ http::Reply serve_route(const Route& route, const Service& service, const http::
   }
 }
 
-http::Response word_error(std::string_view /*path*/, const ApiError& error) { return error.response(); }
+http::Response word_error(std::string_view path, const ApiError& error) {
+  return path.starts_with("/v1/messages") ? error.anthropic_response() : error.response();
+}
 
 }  // namespace outrider::server::api

@@ -16,6 +16,7 @@ struct Call {
   Field body;  // an object for POST, and absent for GET
   const http::Wake& wake;
   const http::Request& request;  // lives only until the route returns
+  std::string_view path;         // the route's own
 };
 
 struct Route {
@@ -23,6 +24,7 @@ struct Route {
   std::string_view path;
   http::Reply (*serve)(const Call&);
   bool needs_key = true;
+  bool takes_extra_params = false;  // an object of llama-server's fields, which count as the body's own
 };
 
 // Those that generate, tokenize or describe the model.
@@ -37,13 +39,28 @@ struct Route {
 
 // native.cpp
 http::Reply post_completion(const Call& call);
+http::Reply post_infill(const Call& call);
 http::Reply post_tokenize(const Call& call);
 http::Reply post_detokenize(const Call& call);
-http::Reply get_props(const Call& call);
 
-// openai.cpp
-http::Reply post_chat_completions(const Call& call);
-http::Reply post_text_completions(const Call& call);
+// model_info.cpp
+http::Reply get_props(const Call& call);
 http::Reply get_models(const Call& call);
+
+// text_completions.cpp
+http::Reply post_text_completions(const Call& call);
+
+// chat_completions.cpp
+http::Reply post_chat_completions(const Call& call);
+http::Reply post_chat_input_tokens(const Call& call);
+http::Reply post_apply_template(const Call& call);
+
+// responses.cpp
+http::Reply post_responses(const Call& call);
+http::Reply post_responses_input_tokens(const Call& call);
+
+// messages.cpp
+http::Reply post_messages(const Call& call);
+http::Reply post_count_tokens(const Call& call);
 
 }  // namespace outrider::server::api

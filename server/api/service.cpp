@@ -1,7 +1,11 @@
 #include "server/api/service.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <ctime>
+
+#include "server/chat/chat.h"
 
 namespace outrider::server::api {
 
@@ -13,20 +17,16 @@ Service::Service(engine::Engine& loaded_engine, const config::EngineSettings& en
       settings(std::move(server_settings)),
       model_path(engine_settings.model_path.string()),
       model_id(engine_settings.hub_model.empty() ? model_path : engine_settings.hub_model),
-      start_unix_seconds(std::time(nullptr)) {
+      start_unix_seconds(std::time(nullptr)),
+      chat(std::make_shared<Chat>(model, tokenizer, settings.chat)),
+      grammars(std::make_shared<engine::GrammarCompiler>(tokenizer, model.vocab_size)),
+      template_traits(probe_template(*chat)) {
   if (!settings.aliases.empty()) model_id = settings.aliases.front();
   for (TokenId token = 0; token < tokenizer.vocab_size(); ++token) {
     longest_token_bytes = std::max(longest_token_bytes, tokenizer.piece(token).size());
   }
-  const auto parse = [this](const std::string& source) -> ParsedTemplate {
-    try {
-      return {.parsed = ChatTemplate(source, spell(tokenizer.bos()), spell(tokenizer.eos()))};
-    } catch (const TemplateError& error) {
-      return {.error = error.what()};
-    }
-  };
-  chat_template = parse(model.chat_template);
-  tool_chat_template = model.tool_chat_template.empty() ? chat_template : parse(model.tool_chat_template);
+  // Such a model still serves whatever does not need a template.
+  if (!chat->fault().empty()) spdlog::warn("the chat routes are off. {}", chat->fault());
 }
 
 // A model's matrices may have more rows than its tokenizer has tokens.

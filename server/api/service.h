@@ -3,24 +3,23 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "config/engine_settings.h"
 #include "config/server_settings.h"
 #include "engine/engine.h"
-#include "server/chat/chat_template.h"
+#include "server/api/template_traits.h"
 #include "server/monitor/recorder.h"
+
+namespace outrider::engine {
+class GrammarCompiler;
+}
 
 namespace outrider::server::api {
 
 inline constexpr const char* kBuildName = "outrider-" OUTRIDER_VERSION;
-
-// A model whose template we cannot read still serves whatever does not need it.
-struct ParsedTemplate {
-  std::optional<ChatTemplate> parsed;
-  std::string error;  // why there is none
-};
 
 // Immutable once made, but for what the recorder counts.
 struct Service {
@@ -38,8 +37,10 @@ struct Service {
   std::string model_id;  // the first alias, else the -hf name, else the path
   int64_t start_unix_seconds;
   size_t longest_token_bytes = 1;
-  ParsedTemplate chat_template;
-  ParsedTemplate tool_chat_template;  // the same, unless the model has one named tool_use
+  // Behind pointers, so that only the files that use them compile their headers.
+  std::shared_ptr<const Chat> chat;
+  std::shared_ptr<const engine::GrammarCompiler> grammars;
+  TemplateTraits template_traits;
   mutable monitor::Recorder recorder;
 };
 

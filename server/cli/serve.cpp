@@ -54,10 +54,6 @@ int run_serve(const std::vector<std::string>& arguments) {
       engine::load_model(engine_settings, engine::LoadOptions{.find_drafter = speculative::find_drafter});
   engine = engine::start_engine(model, on_device_failure, speculative::prepare_drafting(*model, engine_settings.draft));
   service.emplace(*engine, engine_settings, settings);
-  if (!service->chat_template.parsed) {
-    spdlog::warn("the chat routes are off, since the model's template cannot be read: {}",
-                 service->chat_template.error);
-  }
   router.start_serving(*service);
   spdlog::info("ready: {} on {} at {}", service->model_id, service->model.device, listener.url());
 

@@ -91,12 +91,31 @@ def test_bad_options(server, path, field):
 
 @pytest.mark.parametrize("path", GENERATING)
 def test_missing_features_are_refused_by_name(server, path):
-    features = {"grammar": 'root ::= "a"', "json_schema": {}, "response_format": {"type": "json_object"}, "echo": True}
+    features = {} if path == "/v1/completions" else {"echo": True}
+    features |= {"n_indent": 4, "t_max_predict_ms": 100} if path == CHAT else {"reasoning_budget_tokens": 5}
     features |= {"mirostat": 2, "typical_p": 0.9, "dry_multiplier": 0.8, "xtc_probability": 0.5, "top_n_sigma": 1}
     features |= {"dynatemp_range": 1, "lora": [{"id": 0, "scale": 1}], "suffix": "a", "post_sampling_probs": True}
     for field, value in features.items():
         error = refusal(server, path, GOOD | {field: value})
         assert error["param"] == field and "not support" in error["message"]
+
+
+@pytest.mark.parametrize("path", GENERATING)
+@pytest.mark.parametrize(
+    ("fields", "param", "cause"),
+    [
+        ({"grammar": "root ::= missing"}, "grammar", "missing"),
+        ({"json_schema": {"type": "array", "uniqueItems": True}}, "json_schema", "uniqueItems"),
+        ({"response_format": {"type": "json_object", "schema": {"$ref": "#/absent"}}}, "response_format", "absent"),
+        ({"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format", "no schema"),
+        ({"response_format": {"type": "yaml"}}, "response_format.type", "json_schema"),
+        ({"grammar": 'root ::= "a"', "json_schema": {}}, "json_schema", "together with 'grammar'"),
+        ({"grammar": 'root ::= "a"', "grammar_lazy": True}, "grammar_lazy", "not support"),
+    ],
+)
+def test_a_shape_that_cannot_be_enforced(server, path, fields, param, cause):
+    error = refusal(server, path, GOOD | fields)
+    assert error["param"] == param and cause in error["message"]
 
 
 @pytest.mark.parametrize("response_format", [{}, {"type": "text"}])
@@ -151,6 +170,9 @@ def test_a_huge_text(server, path):
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "messages[0].tool_calls[0].function.name"),
         ({"tools": {}}, "tools"),
         ({"tools": [{"type": "function"}]}, "tools[0].function.name"),
+        ({"tools": [{"type": "custom"}]}, "tools[0].type"),
+        ({"tools": [{"function": {"name": "f", "parameters": []}}]}, "tools[0].function.parameters"),
+        ({"tool_choice": "sometimes"}, "tool_choice"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
         ({"temperature": -1}, "temperature"),
@@ -180,8 +202,9 @@ def test_wrong_route_or_method(server):
 def test_no_value_in_any_field_is_a_server_error(server):
     fields = [*BAD_OPTIONS.keys() - {"max_tokens"}, "prompt", "messages", "tools", "tool_choice", "response_format"]
     fields += ["logprobs", "top_logprobs", "stream_options", "response_fields", "chat_template_kwargs", "lora"]
+    fields += ["input", "system", "thinking", "text", "json_schema", "grammar", "functions", "extra_params"]
     fields.sort()
-    keys = ["role", "content", "type", "text", "function", "name", "tool_calls", "messages", "1", ""]
+    keys = ["role", "content", "type", "text", "function", "name", "tool_calls", "messages", "format", "1", ""]
     rng = random.Random(0)
 
     def value(depth):
@@ -193,5 +216,5 @@ def test_no_value_in_any_field_is_a_server_error(server):
         return rng.choice([None, True, False, 0, 1, 2, -1, 0.5, 1e-40, 2**31, 2**63, "", "user", "text", "\0"])
 
     for _ in range(1000):
-        body = GOOD | {rng.choice(fields): value(3)}
-        assert server.request(rng.choice(GENERATING), body)[0] in (200, 400), body
+        body = GOOD | {"input": "a", rng.choice(fields): value(3)}
+        assert server.request(rng.choice([*GENERATING, "/v1/responses", "/v1/messages"]), body)[0] in (200, 400), body

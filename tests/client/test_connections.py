@@ -77,6 +77,20 @@ def test_leaving_cancels_a_prefill(single):
     assert single.metrics()["llamacpp:prompt_tokens_total"] - before < LONG_CONTEXT_TOKENS - 1
 
 
+def test_what_a_cancelled_prefill_computed_is_kept(single):
+    def num_computed():
+        return int(single.metrics()["llamacpp:prompt_tokens_total"] - before)
+
+    before = single.metrics()["llamacpp:prompt_tokens_total"]
+    connection = send(single, body(prompt=[301] * (LONG_CONTEXT_TOKENS - 1)))
+    wait_until(lambda: num_computed() >= 256, "some of the prompt")
+    connection.close()
+    wait_for_load(single, 0, 0)
+    num_kept = num_computed()
+    assert complete(single, prompt=[301] * (num_kept + 200))["timings"]["cache_n"] >= num_kept
+    assert "/completion abandoned" in single.log()
+
+
 def test_one_connection_serves_many_requests(server):
     connection = server.connect()
     connection.connect()

@@ -1,7 +1,9 @@
 """The routes that generate nothing."""
 
+import re
+
 import pytest
-from live_server import wait_until
+from live_server import LiveServer, wait_until
 from tiny_model import CONTEXT_TOKENS, END_OF_TURN, MAX_SEQUENCES, complete
 
 
@@ -16,6 +18,28 @@ def test_props(server, model):
     assert props["default_generation_settings"]["params"]["top_k"] == 40
     assert (props["total_slots"], props["model_path"], props["model_alias"]) == (MAX_SEQUENCES, str(model), "tiny")
     assert props["eos_token"] == "<|im_end|>" and "<|im_start|>" in props["chat_template"]
+    assert props["n_layers"] > 0 and (props["n_gpu_layers"] > 0) == props["device"].startswith("cuda")
+
+
+def test_flags_give_the_defaults_of_fields(model):
+    flags = ["--temp", 2, "--top-k", 7, "--seed", 5, "-n", 6, "--presence-penalty", 0.5, "--no-cache-prompt"]
+    with LiveServer("-m", model, "-c", 256, "-t", 1, *flags) as live:
+        expected = {"temperature": 2, "top_k": 7, "seed": 5, "n_predict": 6, "presence_penalty": 0.5}
+        expected["cache_prompt"] = False
+        assert expected.items() <= live.get("/props")["default_generation_settings"]["params"].items()
+        reply = complete(live, temperature=None, n_predict=None)
+        assert expected.items() <= reply["generation_settings"].items() and reply["tokens_predicted"] == 6
+        own = {"temperature": 1, "top_k": 0, "seed": 4294967295, "n_predict": 9, "presence_penalty": 0}
+        assert own.items() <= complete(live, **own)["generation_settings"].items()
+
+
+def test_a_request_leaves_one_line_in_the_log_without_its_text(model):
+    with LiveServer("-m", model, "-c", 256, "-t", 1) as live:
+        live.post("/v1/completions", {"prompt": "SECRET", "max_tokens": 2, "n": 3, "ignore_eos": True})
+        wait_until(lambda: "finished" in live.log(), "the request's line")
+        (line,) = (line for line in live.log().splitlines() if "finished" in line)
+        assert re.search(r"request [\w-]+ /v1/completions finished: 6 prompt tokens .* 6 generated", line)
+        assert "SECRET" not in live.log()
 
 
 def test_models(server, model):
