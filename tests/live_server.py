@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,6 +41,7 @@ class LiveServer:
     """`with LiveServer("-m", path, "-c", 4096) as server:` serves on a free port until the block ends.
 
     A server that has crashed by then, or whose status is not `exit_status`, fails the test with its log.
+    `launcher` is a command that ends by replacing itself with the server. connect() speaks plain HTTP over TCP only.
     """
 
     def __init__(
@@ -50,20 +51,24 @@ class LiveServer:
         wait_for_model: bool = True,
         binary: Path = BINARY,
         exit_status: int = 0,
+        launcher: Sequence[object] = (),
+        stdin: int | None = None,
     ) -> None:
         self._exit_status = exit_status
         self._log = tempfile.NamedTemporaryFile(prefix="outrider-", suffix=".log")
-        command = [str(part) for part in (binary, "serve", "--port", 0, "-ngl", NGL, *flags)]
-        self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log, env=os.environ | (env or {}))
+        command = [str(part) for part in (*launcher, binary, "serve", "--port", 0, "-ngl", NGL, *flags)]
+        environment = os.environ | (env or {})
+        self.process = subprocess.Popen(command, stdin=stdin, stdout=self._log, stderr=self._log, env=environment)
         try:
-            self.url = self._wait_for_log(r"listening on (http://\S+)")[1]
+            self.url = self._wait_for_log(r'listening on (\w+://[^\s"]+)')[1]
             if wait_for_model:
                 self._wait_for_log(r"ready: ")
         except BaseException:
             self.process.kill()
             self.process.wait()
             raise
-        host, port = self.url.removeprefix("http://").rsplit(":", 1)
+        scheme, place = self.url.split("://", 1)
+        host, port = (place, "0") if scheme == "unix" else place.rsplit(":", 1)
         self.address = (host.strip("[]"), int(port))
 
     def __enter__(self) -> Self:

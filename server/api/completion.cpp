@@ -68,6 +68,11 @@ class StreamedReply final : public http::EventStream {
     return true;
   }
 
+  void interrupt(int status, const std::string& message, std::string& events) override {
+    if (!std::exchange(is_open_, true)) run_.format().open_stream(run_.completion(), events);
+    run_.format().fail_stream(ApiError(status, message), events);
+  }
+
  private:
   Run run_;
   bool is_open_ = false;

@@ -1,35 +1,43 @@
 // An HTTP/1.1 server on its own threads.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "server/http/handler.h"
+#include "server/http/limits.h"
+#include "server/http/listener.h"
 
 namespace outrider::server::http {
 
-struct Limits {
-  size_t header_bytes = size_t{64} << 10U;
-  size_t body_bytes = size_t{32} << 20U;
-  std::chrono::milliseconds idle_time = std::chrono::seconds(120);      // until a request's header is complete
-  std::chrono::milliseconds transfer_time = std::chrono::seconds(600);  // to read a body, or for a write to be taken
-  std::chrono::milliseconds heartbeat_time =
-      std::chrono::seconds(30);  // of silence, after which a stream gets a comment
+class Tls;
+
+struct ServerOptions {
+  Limits limits;
+  unsigned num_workers = 0;  // 0 chooses
+  const Tls* tls = nullptr;  // must outlive the server
+  std::function<void(const std::string&)> on_warning;
 };
 
 class Server {
  public:
-  // Listens and serves from here on. Throws std::runtime_error, fit to show, if it cannot.
-  Server(const std::string& host, int port, const Handler& handler, const Limits& limits = {});
+  // Serves from here on.
+  Server(std::vector<Listener> listeners, const Handler& handler, ServerOptions options);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
-  // Closes every connection. Once it returns, no reply is left and the handler is not called again.
   ~Server();
 
-  [[nodiscard]] int port() const;
-  [[nodiscard]] std::string url() const;
+  // From now on a connection ends with its response, and the clients of an inherited socket are left in its queue, for
+  // the next process. Refusing new requests is up to the handler.
+  void start_draining();
+  // Those that have been read whole, and not yet answered whole.
+  [[nodiscard]] size_t num_open_requests() const;
+  // Fails the open requests with a 503, and closes every socket. Once it returns, no reply is left and the handler is
+  // not called again. The destructor calls it, if nothing has.
+  void stop();
 
  private:
   struct Impl;

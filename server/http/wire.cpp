@@ -1,37 +1,42 @@
 #include "server/http/wire.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
 namespace outrider::server::http {
 namespace {
 
+constexpr int kNoContent = 204;
+
 void append_header(std::string& head, std::string_view name, std::string_view value) {
+  if (std::ranges::any_of(value, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; })) return;
   head.append(name).append(": ").append(value).append("\r\n");
 }
 
-std::string start_head(int status, std::string_view reason, std::string_view content_type, Framing framing) {
+std::string start_head(int status, const Headers& headers, Framing framing) {
   std::string head = "HTTP/1.1 ";
-  head.append(std::to_string(status)).append(" ").append(reason).append("\r\n");
+  head.append(std::to_string(status)).append(" ").append(reason_phrase(status)).append("\r\n");
   append_header(head, "Server", "outrider");
-  append_header(head, "Content-Type", content_type);
   append_header(head, "Connection", framing.keep_alive ? "keep-alive" : "close");
+  for (const auto& [name, value] : headers) append_header(head, name, value);
   return head;
 }
 
 }  // namespace
 
-std::string format_response(const Response& response, std::string_view reason, Framing framing) {
-  std::string bytes = start_head(response.status, reason, response.content_type, framing);
-  for (const auto& [name, value] : response.headers) append_header(bytes, name, value);
-  append_header(bytes, "Content-Length", std::to_string(response.body.size()));
-  bytes += "\r\n";
-  if (!framing.head_only) bytes += response.body;
-  return bytes;
+std::string format_head(const Response& response, Framing framing) {
+  std::string head = start_head(response.status, response.headers, framing);
+  if (response.status != kNoContent) {
+    append_header(head, "Content-Type", response.content_type);
+    append_header(head, "Content-Length", std::to_string(response.body.size()));
+  }
+  return head + "\r\n";
 }
 
-std::string format_stream_head(Framing framing) {
-  std::string head = start_head(200, "OK", "text/event-stream", framing);
+std::string format_stream_head(const Headers& headers, Framing framing) {
+  std::string head = start_head(200, headers, framing);
+  append_header(head, "Content-Type", "text/event-stream");
   append_header(head, "Cache-Control", "no-cache");
   append_header(head, "X-Accel-Buffering", "no");
   if (framing.chunked) append_header(head, "Transfer-Encoding", "chunked");

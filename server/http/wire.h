@@ -15,8 +15,12 @@ struct Framing {
   bool head_only = false;
 };
 
-[[nodiscard]] std::string format_response(const Response& response, std::string_view reason, Framing framing);
-[[nodiscard]] std::string format_stream_head(Framing framing);
+// Defined in request_parser.cpp, since the table is Beast's.
+[[nodiscard]] std::string_view reason_phrase(int status);
+
+// All that comes before the body.
+[[nodiscard]] std::string format_head(const Response& response, Framing framing);
+[[nodiscard]] std::string format_stream_head(const Headers& headers, Framing framing);
 [[nodiscard]] std::string format_stream_part(std::string_view events, bool is_last, Framing framing);
 
 }  // namespace outrider::server::http

@@ -110,7 +110,7 @@ def test_an_alias_stays_text_in_a_metric(model):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_a_busy_server(model, how):
-    with LiveServer("-m", model, "-c", 65536, "-np", 2, "-t", 1, "--metrics") as server:
+    with LiveServer("-m", model, "-c", 65536, "-np", 2, "-t", 1, "--metrics", "--drain-timeout", 0) as server:
         idle, streamed, waiting = server.connect(), server.connect(), server.connect()
         idle.connect()
         streamed.request("POST", "/completion", json.dumps(body(n_predict=-1, stream=True)))

@@ -81,7 +81,7 @@ class StandInBackend final : public Backend {
       return token && std::ranges::count(layout.tokens, *token) > 0;
     };
     if (holds(fatal_token_)) throw BackendError("the GPU has fallen off the bus");
-    while (holds(hanging_token_)) pause();
+    while (holds(hanging_token_) && !std::filesystem::exists(text("RELEASE_FILE"))) usleep(10'000);
     cpu_->set_step(layout);
   }
 
