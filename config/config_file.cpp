@@ -9,6 +9,7 @@ namespace outrider::config {
 namespace {
 
 constexpr int kFormatVersion = 1;
+constexpr size_t kMaxSettings = 1000;
 
 bool starts_comment(std::string_view text) { return text.starts_with('#') || text.starts_with(';'); }
 
@@ -79,7 +80,7 @@ class ConfigReader {
     if (line.empty() || starts_comment(line)) return;
     if (line.starts_with('[')) return read_section(lower_case(without_comment(line)));
     if (line.starts_with("export ")) line = trim(line.substr(line.find(' ')));
-    const std::string_view name = line.substr(0, line.find_first_of("= \t"));
+    const std::string_view name = line.substr(0, line.find_first_of("=: \t"));
     const std::string_view rest = trim(line.substr(name.size()));
     const bool has_value = rest.starts_with('=');
     const FlagValue written(place() + one_line(name), has_value ? std::string(rest.substr(1)) : "on",
@@ -93,6 +94,7 @@ class ConfigReader {
     if (!has_value && !(may_stand_alone && (rest.empty() || starts_comment(rest)))) {
       written.refuse("needs \"=\" and then its value");
     }
+    if (mentions_.size() == kMaxSettings) written.refuse("is past the limit of 1,000 settings in a file");
     std::string text = unquoted(written);
     if (text.starts_with("~/") && !home_.empty()) text.replace(0, 1, home_);
     mentions_.push_back(make_mention(match, written.with_text(text)));

@@ -97,7 +97,7 @@ std::string read_pool(Value value) {
   if (pool == "host" || pool == "unified") return pool;
   if (pool.starts_with(kGpuPrefix)) {
     const int index = value.with_text(pool.substr(kGpuPrefix.size())).try_integer().value_or(-1);
-    if (index >= 0) return std::string(kGpuPrefix) + std::to_string(index);
+    if (index >= 0 && index <= kMaxGpuIndex) return std::string(kGpuPrefix) + std::to_string(index);
   }
   value.expect("the pool host, unified or cuda:N");
 }
@@ -105,6 +105,10 @@ std::string read_pool(Value value) {
 // A later limit for a pool replaces an earlier one, so that a flag can raise what a file set.
 void store_memory_limits(Value list, std::vector<MemoryLimit>& limits) {
   if (list.items().empty()) list.expect("[POOL=]SIZE");
+  const auto lacks_pool = [](Value item) { return item.text().find('=') == std::string::npos; };
+  if (list.items().size() > 1 && std::ranges::any_of(list.items(), lacks_pool)) {
+    list.refuse("is ambiguous: write 1.5G with a point, and POOL=SIZE for each item of a list");
+  }
   for (Value item : list.items()) {
     const size_t equals = item.text().find('=');
     MemoryLimit limit;

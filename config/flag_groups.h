@@ -17,6 +17,8 @@ void add_sampling_flags(FlagSet& flags, RequestDefaults& defaults);
 void add_ignored_flags(FlagSet& flags);
 void add_refused_flags(FlagSet& flags);
 
+inline constexpr int kMaxGpuIndex = 1023;
+
 // A number, "all", or "auto", which is empty.
 std::optional<int> read_gpu_layers(const FlagValue& value);
 

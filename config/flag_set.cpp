@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <stdexcept>
 
 #include "config/mentions.h"
@@ -14,10 +15,9 @@ namespace {
 std::vector<Mention> merge_sources(const FlagSet& flags, const std::vector<std::vector<Mention>>& sources) {
   std::vector<Mention> merged;
   for (const std::vector<Mention>& source : sources) {
-    for (const Mention& mention : source) {
-      const Flag* rival = flags.find(mention.flag->rival).flag;
-      if (rival != nullptr) std::erase_if(merged, [rival](const Mention& weaker) { return weaker.flag == rival; });
-    }
+    std::set<const Flag*> rivals;
+    for (const Mention& mention : source) rivals.insert(flags.find(mention.flag->rival).flag);
+    std::erase_if(merged, [&rivals](const Mention& weaker) { return rivals.contains(weaker.flag); });
     merged.insert(merged.end(), source.begin(), source.end());
   }
   std::map<const Flag*, const Mention*> last;

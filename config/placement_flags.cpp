@@ -9,7 +9,6 @@ namespace {
 
 using Value = const FlagValue&;
 
-constexpr int kMaxGpuIndex = 1023;
 constexpr const char* kSplitRefusal =
     "is not supported with several GPUs: a model runs on one. Choose it with -dev CUDAn, or run a server on each";
 
