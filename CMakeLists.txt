@@ -22,6 +22,8 @@ foreach(folder config kernels engine speculative server)
   add_subdirectory(${folder})
 endforeach()
 
+include(cmake/install.cmake)
+
 if(OUTRIDER_TESTS)
   enable_testing()
   add_subdirectory(tests)

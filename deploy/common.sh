@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Set-up that deploy/quickstart and tests/run share. Source it from the repository's root.
+# Set-up that deploy/quickstart, deploy/release and tests/run share. Source it from the repository's root.
 
-# All that building needs on Debian 12 and Ubuntu 24.04, but for Boost, whose package name differs.
+# All that building needs on Debian 12 and Ubuntu 24.04, on amd64 and arm64, but for Boost, whose name differs.
 readonly BUILD_PACKAGES=(
   ca-certificates ccache cmake g++ ninja-build pkgconf
-  libcli11-dev libcurl4-openssl-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libsystemd-dev
+  libcurl4-openssl-dev libpcre2-dev libspdlog-dev libssl-dev libsystemd-dev
   libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 
@@ -28,6 +28,10 @@ install_packages() {
     say "There is no apt-get here, so this assumes that you have the equivalents of: ${wanted[*]}"
     return
   fi
+  if grep -qsE '^VERSION_CODENAME=(focal|jammy|bullseye)$' /etc/os-release; then
+    say "This system's CMake, Boost and PCRE2 are too old; docs/install.md shows how to build in a container"
+    say "Going on, in case you have installed newer ones"
+  fi
   for package in "${wanted[@]}"; do
     is_installed "$package" || missing+=("$package")
   done
@@ -45,6 +49,7 @@ count_jobs() {
 }
 
 # build FOLDER [CMAKE_OPTION...]: the compilers run through $launcher, if it is set, and through ccache.
+# $target, if it is set, is all that is built.
 build() {
   local folder=$1 launchers=${launcher:-} options=(--no-warn-unused-cli)
   shift
@@ -58,5 +63,5 @@ build() {
   export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
   export LC_MESSAGES=C # part of ccache's key, and what tests/fail_on_warning sets
   cmake -S . -B "$folder" "${options[@]}" "$@" &&
-    cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"
+    cmake --build "$folder" --target "${target:-all}" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"
 }

@@ -1,0 +1,10 @@
+# CPack reads this once for each kind of package. cmake/install.cmake defines the components.
+if(CPACK_GENERATOR STREQUAL DEB)
+  set(components runtime debian)
+else()
+  set(components runtime libraries)
+endif()
+set(CPACK_INSTALL_CMAKE_PROJECTS "")
+foreach(component IN LISTS components)
+  list(APPEND CPACK_INSTALL_CMAKE_PROJECTS ${CPACK_OUTRIDER_BUILD_FOLDER} outrider ${component} /)
+endforeach()
