@@ -13,14 +13,6 @@ std::string normal_origin(std::string origin) {
   return origin;
 }
 
-bool is_local_origin(std::string_view origin) {
-  const size_t colon = origin.find_last_not_of("0123456789");
-  if (colon != std::string_view::npos && origin[colon] == ':') origin = origin.substr(0, colon);
-  if (!origin.starts_with("http://") && !origin.starts_with("https://")) return false;
-  const std::string_view host = origin.substr(origin.find("//") + 2);
-  return host == "localhost" || host == "127.0.0.1" || host == "[::1]";
-}
-
 bool is_list_of_names(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char byte) {
     return std::isalnum(byte) != 0 || std::string_view("-_., ").find(static_cast<char>(byte)) != std::string_view::npos;
@@ -41,7 +33,7 @@ bool Cors::is_preflight(const http::Request& request) const {
 
 bool Cors::allows(const http::Request& request) const {
   const std::string origin = normal_origin(request.origin);
-  return lists("*") || (!origin.empty() && lists(origin)) || (lists("localhost") && is_local_origin(origin));
+  return lists("*") || (!origin.empty() && lists(origin));
 }
 
 http::Headers Cors::headers(const http::Request& request) const {

@@ -10,7 +10,7 @@ namespace outrider::server {
 
 class Cors {
  public:
-  // Each is an origin, "*" for any, or "localhost" for any port of the browser's own host. With none, CORS is off.
+  // Each is an origin, or "*" for any. With none, CORS is off.
   explicit Cors(std::vector<std::string> origins);
 
   [[nodiscard]] bool is_preflight(const http::Request& request) const;
