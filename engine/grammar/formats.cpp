@@ -39,7 +39,7 @@ void add_network_formats(FormatTable& formats) {
   const std::string host = label + R"((\.)" + label + ")*";
   const std::string word = "[A-Za-z0-9_%+'-]+";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
-  formats["hostname"] = formats["idn-hostname"] = R"((?!(.*\.)?[^.]{64}))" + host;
+  formats["hostname"] = R"((?!(.*\.)?[^.]{64}))" + host;
   formats["email"] = formats["idn-email"] = word + R"((\.)" + word + ")*@" + host + R"(\.[A-Za-z]{2,})";
   formats["ipv4"] = octet + R"((\.)" + octet + "){3}";
   formats["ipv6"] = ipv6_regex();

@@ -43,7 +43,8 @@ class MaskSearch {
 
   [[nodiscard]] bool is_out_of_steps() const { return recognizer_.num_steps() - first_step_ > kMaxSteps; }
 
-  // Once out of steps, it tries only the tokens of one byte, which can spell anything.
+  // Once out of steps, it tries only the tokens of one byte, which can spell anything. As many steps later, one will
+  // do.
   template <typename Step>
   void walk(const TokenTrie& trie, const Step& step) {
     const TrieNode* const nodes = trie.data();
@@ -54,6 +55,9 @@ class MaskSearch {
       if (next != Recognizer::kDead && node.token >= 0) set_token(mask_, node.token);
       path[node.depth + 1] = next;
       i = next == Recognizer::kDead || is_out_of_steps() ? node.subtree_end : i + 1;
+      if (node.depth > 0) continue;
+      has_byte_token_ = has_byte_token_ || (next != Recognizer::kDead && node.token >= 0);
+      if (has_byte_token_ && recognizer_.num_steps() - first_step_ > 2 * kMaxSteps) return;
     }
   }
 
@@ -114,6 +118,7 @@ class MaskSearch {
   std::span<uint32_t> mask_;
   size_t first_step_;
   size_t num_visits_ = 0;
+  bool has_byte_token_ = false;
   std::vector<StateId> path_;  // the state before each byte of the token at hand
 };
 

@@ -21,12 +21,15 @@ Style Speller::inner_style() const {
 }
 
 Automaton Speller::possible_strings() const {
-  if (style_ == Style::kJson) return any_text();
-  return texts_without({style_ == Style::kGemma ? kGemmaQuote : kParameterEnd}, builder_.work());
+  WorkLimit& work = builder_.work();
+  if (is_json()) return any_text();
+  if (style_ == Style::kGemma) return texts_without({kGemmaQuote}, work);
+  return complement(
+      texts_matching(std::string("(^|\n)") + kParameterEnd, work));  // a line break comes before the value
 }
 
 Automaton Speller::possible_keys() const {
-  if (quotes_keys()) return possible_strings();
+  if (quotes_keys()) return any_text();
   return texts_matching(style_ == Style::kGemma ? R"(^[^\x00-\x20"',:<>[\]{}]+$)" : R"(^[^\x00-\x20<>]+$)",
                         builder_.work());
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -43,7 +42,13 @@ struct Comparison {
     const char other = num_digits < std::ssize(digits) ? digits[num_digits] : '0';
     if (order == 0 && digit != other) order = digit < other ? -1 : 1;
     is_zero = is_zero && digit == '0';
-    if (!is_in_fraction || order == 0) ++num_digits;
+    ++num_digits;
+    // What no longer matters is forgotten, which keeps the automaton small.
+    if (is_in_fraction && order != 0) num_digits = 0;
+    if (!is_in_fraction && num_digits > std::ssize(digits)) {
+      num_digits = static_cast<int>(digits.size()) + 1;
+      order = 1;
+    }
   }
 
   void add_point(const Decimal& bound) {
@@ -77,13 +82,21 @@ void add_number_move(char character, StateKey target, KeyedMoves& moves) {
   }
 }
 
-}  // namespace
-
-Automaton number_texts(NumberSyntax syntax, WorkLimit& work) {
+Automaton make_number_texts(NumberSyntax syntax) {
+  WorkLimit work;
   std::string regex = concat(R"(^-?(0|[1-9]\d{0,)", kMaxNumberDigits - 1, "})");
   if (syntax != NumberSyntax::kInteger) regex += concat(R"((\.\d{1,)", kMaxNumberDigits, "})?");
   if (syntax == NumberSyntax::kScientific) regex += R"(([eE][+-]?\d\d?)?)";  // more digits could overflow a double
   return texts_matching(regex + "$", work);
+}
+
+}  // namespace
+
+const Automaton& number_texts(NumberSyntax syntax) {
+  static const std::array kTexts = {make_number_texts(NumberSyntax::kInteger),
+                                    make_number_texts(NumberSyntax::kDecimal),
+                                    make_number_texts(NumberSyntax::kScientific)};
+  return kTexts[static_cast<size_t>(syntax)];
 }
 
 Automaton numbers_that_are(Relation relation, const std::string& bound, WorkLimit& work) {
@@ -102,7 +115,6 @@ Automaton numbers_that_are(Relation relation, const std::string& bound, WorkLimi
     for (char digit = '0'; digit <= '9' && state.num_digits < kMaxNumberDigits; ++digit) {
       Comparison next = state;
       next.add_digit(digit, decimal);
-      if (next.is_in_fraction && next.order != 0) next.num_digits = 0;  // it no longer matters
       add_number_move(digit, next.key(), moves);
     }
     return !(state.is_negative && state.is_zero) && holds(relation, state.final_order(decimal));

@@ -11,7 +11,7 @@ namespace outrider::engine::grammar {
 enum class NumberSyntax : uint8_t { kInteger, kDecimal, kScientific };
 enum class Relation : uint8_t { kBelow, kAtMost, kAtLeast, kAbove };
 
-[[nodiscard]] Automaton number_texts(NumberSyntax syntax, WorkLimit& work);
+[[nodiscard]] const Automaton& number_texts(NumberSyntax syntax);
 
 // These two are meant for intersection with integers or decimals. Their operand is a decimal without an exponent.
 [[nodiscard]] Automaton numbers_that_are(Relation relation, const std::string& bound, WorkLimit& work);

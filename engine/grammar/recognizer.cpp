@@ -10,8 +10,6 @@ namespace outrider::engine::grammar {
 namespace {
 
 constexpr size_t kNumByteValues = 256;
-// A wildly ambiguous grammar loses the readings beyond this many. Those that are left still lead to a match.
-constexpr size_t kMaxReadings = 50'000;
 constexpr size_t kStepsPerItem = 16;  // a step is about what trying one edge costs
 
 }  // namespace
@@ -26,11 +24,11 @@ size_t Recognizer::ItemHash::operator()(const Items& items) const {
   return hash;
 }
 
-int32_t Recognizer::ItemSets::intern(Items items) {
+int32_t Recognizer::ItemSets::intern(Items items, size_t max_items) {
   constexpr size_t kBytesPerEntry = 100;
   std::sort(items.begin(), items.end());
   items.erase(std::unique(items.begin(), items.end()), items.end());
-  if (items.size() > kMaxReadings) items.resize(kMaxReadings);
+  if (items.size() > max_items) items = Items(items.begin(), items.begin() + static_cast<ptrdiff_t>(max_items));
   const auto [entry, is_new] = ids_.try_emplace(std::move(items), static_cast<int32_t>(sets_.size()));
   if (is_new) {
     sets_.push_back(&entry->first);
@@ -114,14 +112,17 @@ StateId Recognizer::close(Items kernel) {
   while (!closure.calls.empty()) {
     auto call = closure.calls.extract(std::prev(closure.calls.end()));
     auto& [entry, context] = call.mapped();
-    closure.pending.push_back({.node = entry, .context = contexts_.intern(std::move(context))});
+    closure.pending.push_back({.node = entry, .context = contexts_.intern(std::move(context), max_readings_)});
     drain(closure, /*follows_returns=*/false);
   }
   return add_state(std::move(closure.waiting));
 }
 
 void Recognizer::drain(Closure& closure, bool follows_returns) {
+  closure.has_way_on = false;
+  const size_t last_step = num_steps_ + 4 * kStepsPerItem * max_readings_;
   while (!closure.pending.empty()) {
+    if (closure.has_way_on && num_steps_ > last_step) return closure.pending.clear();
     const Item item = closure.pending.back();
     closure.pending.pop_back();
     num_steps_ += kStepsPerItem;
@@ -130,6 +131,7 @@ void Recognizer::drain(Closure& closure, bool follows_returns) {
       advance(item, closure);
     } else if (follows_returns) {
       const Items& callers = contexts_[item.context];
+      num_steps_ += callers.size();
       closure.pending.insert(closure.pending.end(), callers.begin(), callers.end());
     }
   }
@@ -160,6 +162,7 @@ void Recognizer::advance(const Item& item, Closure& closure) {
       break;
     default:
       closure.waiting.push_back(item);
+      closure.has_way_on = true;
   }
 }
 
@@ -177,15 +180,18 @@ void Recognizer::add_call(RuleId callee, const Item& continuation, Closure& clos
   const Rule& rule = network_.rule(callee);
   auto& [entry, context] = closure.calls[rule.rank];
   entry = rule.entry;
+  if (!rule.matches_empty && network_.nodes[entry].is_live) {
+    closure.has_way_on = true;
+  }
   if (continuation.node != Network::kReturn) return context.push_back(continuation);
   // A call at the end of a rule returns straight to that rule's callers, so recursion there is a loop.
   const Items& callers = contexts_[continuation.context];
   num_steps_ += kStepsPerItem * callers.size();
-  if (context.size() < kMaxReadings) context.insert(context.end(), callers.begin(), callers.end());
+  if (context.size() < max_readings_) context.insert(context.end(), callers.begin(), callers.end());
 }
 
 StateId Recognizer::add_state(Items items) {
-  const StateId state = states_.intern(std::move(items));
+  const StateId state = states_.intern(std::move(items), max_readings_);
   if (moves_.size() < states_.size() * kNumByteValues) {
     moves_.resize(states_.size() * kNumByteValues, kUnknown);
     num_steps_ += kNumByteValues;
@@ -217,9 +223,14 @@ void Recognizer::keep_only(std::span<StateId> states) {
     return items;
   };
   for (int32_t context = 1; context < std::ssize(new_ids); ++context) {
-    if (is_used[context]) new_ids[context] = contexts_.intern(renumbered(old_contexts[context]));
+    if (is_used[context]) new_ids[context] = contexts_.intern(renumbered(old_contexts[context]), max_readings_);
   }
   for (StateId& state : states) state = add_state(renumbered(old_states[state]));
+
+  // Only ambiguity makes what is still needed so large, and it would grow with the square of the text.
+  constexpr size_t kMaxKeptBytes = size_t{32} << 20U;
+  constexpr size_t kFewReadings = 256;
+  if (num_bytes() > kMaxKeptBytes) max_readings_ = kFewReadings;
 }
 
 }  // namespace outrider::engine::grammar

@@ -63,8 +63,8 @@ class Recognizer {
   // Numbers sets in the order in which they are first seen. The empty one is 0.
   class ItemSets {
    public:
-    ItemSets() { intern({}); }
-    int32_t intern(Items items);
+    ItemSets() { intern({}, 0); }
+    int32_t intern(Items items, size_t max_items);
     [[nodiscard]] const Items& operator[](int32_t id) const { return *sets_[id]; }
     [[nodiscard]] size_t size() const { return sets_.size(); }
     [[nodiscard]] size_t num_bytes() const { return num_bytes_; }
@@ -77,6 +77,7 @@ class Recognizer {
 
   // The making of one state.
   struct Closure {
+    bool has_way_on = false;  // the items of this drain lead to some input
     Items pending;
     std::unordered_set<Item, ItemHash> seen;
     Items waiting;                                  // for input
@@ -96,6 +97,8 @@ class Recognizer {
   ItemSets contexts_;           // each refers only to earlier ones
   std::vector<StateId> moves_;  // [state][byte]
   size_t num_steps_ = 0;
+  // A wildly ambiguous grammar loses the readings beyond this many. Those that are left still lead to a match.
+  size_t max_readings_ = 50'000;
 };
 
 }  // namespace outrider::engine::grammar

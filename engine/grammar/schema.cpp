@@ -117,8 +117,9 @@ class SchemaCompiler {
   }
 
   const Automaton& possible_strings(const Speller& speller) {
-    if (!possible_strings_) possible_strings_ = speller.possible_strings();
-    return *possible_strings_;
+    const auto [entry, is_new] = possible_strings_.try_emplace(speller.style());
+    if (is_new) entry->second = speller.possible_strings();
+    return entry->second;
   }
 
   // If `listed` is not null, it is the only array to allow.
@@ -146,7 +147,7 @@ class SchemaCompiler {
   SchemaReader reader_;
   std::map<std::pair<Style, Terms>, RuleId> rules_;
   std::vector<Pending> pending_;
-  std::optional<Automaton> possible_strings_;  // the same in all styles of a notation
+  std::map<Style, Automaton> possible_strings_;
 };
 
 Style outer_style(Notation notation) {

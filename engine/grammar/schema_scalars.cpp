@@ -56,10 +56,8 @@ Automaton string_texts(const Shape& shape, Automaton within, SchemaReader& reade
 Automaton number_texts(const Shape& shape, SchemaReader& reader, WorkLimit& work) {
   const bool is_integer = (shape.types & kFractionType) == 0;
   const bool is_free = scalar_signature(shape, kNumberTypes).empty();
-  Automaton texts = number_texts(is_integer ? NumberSyntax::kInteger
-                                 : is_free  ? NumberSyntax::kScientific
-                                            : NumberSyntax::kDecimal,
-                                 work);
+  const NumberSyntax fraction_syntax = is_free ? NumberSyntax::kScientific : NumberSyntax::kDecimal;
+  Automaton texts = number_texts(is_integer ? NumberSyntax::kInteger : fraction_syntax);
   for (const char* name : {"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"}) {
     for (const JsonNode* bound : shape.all(name)) {
       if (bound->type == kBooleanType) continue;
