@@ -20,12 +20,13 @@ Style Speller::inner_style() const {
   return style_ == Style::kXmlValue ? Style::kJsonInXml : style_;
 }
 
-Automaton Speller::possible_strings() const {
-  WorkLimit& work = builder_.work();
-  if (is_json()) return any_text();
-  if (style_ == Style::kGemma) return texts_without({kGemmaQuote}, work);
-  return complement(
-      texts_matching(std::string("(^|\n)") + kParameterEnd, work));  // a line break comes before the value
+const Automaton& Speller::possible_strings() const {
+  WorkLimit work;
+  static const Automaton kInJson = any_text();
+  static const Automaton kInGemma = texts_without({kGemmaQuote}, work);
+  // A line break comes before the value, so its start counts as a line's.
+  static const Automaton kInXml = complement(texts_matching(std::string("(^|\n)") + kParameterEnd, work));
+  return is_json() ? kInJson : style_ == Style::kGemma ? kInGemma : kInXml;
 }
 
 Automaton Speller::possible_keys() const {

@@ -43,7 +43,7 @@ class Speller {
   // Of an object's members and an array's items.
   [[nodiscard]] Style inner_style() const;
   // Those that the notation can hold.
-  [[nodiscard]] Automaton possible_strings() const;
+  [[nodiscard]] const Automaton& possible_strings() const;
   [[nodiscard]] Automaton possible_keys() const;
 
   [[nodiscard]] NodeId string(const Automaton& texts, int max_characters, NodeId next) const;

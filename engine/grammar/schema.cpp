@@ -86,7 +86,7 @@ class SchemaCompiler {
     if (needs_object) return builder_.choice(options);
     std::vector<std::string> strings;
     std::vector<std::string> others;
-    for (const JsonNode* scalar : scalar_values(shape, possible_strings(speller), reader_, builder_.work())) {
+    for (const JsonNode* scalar : scalar_values(shape, speller.possible_strings(), reader_, builder_.work())) {
       (scalar->type == kStringType ? strings : others).push_back(scalar->text);
     }
     if (!strings.empty()) options.push_back(speller.string_among(std::move(strings), next));
@@ -111,15 +111,9 @@ class SchemaCompiler {
     const std::string key =
         shared_key("string", static_cast<int>(speller.style()), scalar_signature(shape, kStringType));
     return builder_.shared_rule(key, [&](NodeId end) {
-      const Automaton texts = string_texts(shape, possible_strings(speller), reader_, builder_.work());
+      const Automaton texts = string_texts(shape, speller.possible_strings(), reader_, builder_.work());
       return speller.string(texts, shape.max_count("maxLength"), end);
     });
-  }
-
-  const Automaton& possible_strings(const Speller& speller) {
-    const auto [entry, is_new] = possible_strings_.try_emplace(speller.style());
-    if (is_new) entry->second = speller.possible_strings();
-    return entry->second;
   }
 
   // If `listed` is not null, it is the only array to allow.
@@ -147,7 +141,6 @@ class SchemaCompiler {
   SchemaReader reader_;
   std::map<std::pair<Style, Terms>, RuleId> rules_;
   std::vector<Pending> pending_;
-  std::map<Style, Automaton> possible_strings_;
 };
 
 Style outer_style(Notation notation) {
