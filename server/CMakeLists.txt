@@ -6,6 +6,7 @@ endforeach()
 
 add_executable(outrider
   cli/bench.cpp cli/bench_limits.cpp cli/bench_report.cpp cli/bench_run.cpp cli/fetch.cpp cli/main.cpp
+  cli/inspect.cpp cli/inspect_json.cpp cli/inspect_measure.cpp cli/inspect_point.cpp
   cli/model_source.cpp cli/selftest.cpp cli/serve.cpp)
 target_link_libraries(outrider PRIVATE
   outrider_config outrider_engine outrider_hub outrider_selftest outrider_service outrider_speculative spdlog::spdlog)

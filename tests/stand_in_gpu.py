@@ -12,7 +12,11 @@ Settings, with their defaults:
                leaked_mib more)
 """
 
-from live_server import BINARY
+import os
+import subprocess
+from pathlib import Path
+
+from live_server import BINARY, PATIENCE_S
 
 FOLDER = BINARY.parent / "tests" / "stand_in_gpu"
 
@@ -21,3 +25,9 @@ def stand_in_gpu(**settings: object) -> dict[str, str]:
     """The variables to add to the program's environment."""
     env = {"LD_LIBRARY_PATH": str(FOLDER), "OUTRIDER_MODULE_DIR": str(FOLDER)}
     return env | {f"STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def run_with(env: dict[str, str], *arguments: object, binary: Path = BINARY) -> subprocess.CompletedProcess[str]:
+    """Runs the program to its end, with `env` added to the environment."""
+    command = [str(part) for part in (binary, *arguments)]
+    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=PATIENCE_S)

@@ -56,11 +56,13 @@ HostMemory read_host_memory(const std::filesystem::path& system_root) {
   return memory;
 }
 
-size_t resident_bytes() {
+size_t resident_bytes_of(const std::string& process) {
   size_t num_mapped_pages = 0;
   size_t num_resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> num_mapped_pages >> num_resident_pages;
+  std::ifstream("/proc/" + process + "/statm") >> num_mapped_pages >> num_resident_pages;
   return num_resident_pages * sysconf(_SC_PAGESIZE);
 }
+
+size_t resident_bytes() { return resident_bytes_of("self"); }
 
 }  // namespace outrider::engine

@@ -24,4 +24,7 @@ struct HostMemory {
 // Throws SettingsError if there is no proc/meminfo.
 HostMemory read_host_memory(const std::filesystem::path& system_root);
 
+// `process` is an id, or "self". 0 for one that has ended.
+size_t resident_bytes_of(const std::string& process);
+
 }  // namespace outrider::engine

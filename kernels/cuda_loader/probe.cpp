@@ -57,7 +57,8 @@ GpuProbe probe_gpu(const ProbeOptions& options) {
   probe.driver.kernel_version = read_kernel_version(options.system_root);
   if (!probe.fault) {
     const std::lock_guard lock(passed_probes().mutex);
-    passed_probes().by_gpu[options.gpu_index] = {probe.gpu.value().name, probe.module, options.runs_kernel};
+    passed_probes().by_gpu[options.gpu_index] = {probe.gpu.value().name, probe.pci_bus_id, probe.module,
+                                                 options.runs_kernel};
     return probe;
   }
   probe.module.clear();

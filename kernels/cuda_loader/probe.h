@@ -48,6 +48,7 @@ GpuProbe probe_gpu(const ProbeOptions& options);
 // The last probe of this GPU that found no fault, so that it is sized and opened with the module that was tried.
 struct PassedProbe {
   std::string gpu_name;
+  std::string pci_bus_id;
   std::filesystem::path module;
   bool ran_kernel = false;
 };

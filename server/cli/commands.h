@@ -8,6 +8,7 @@ namespace outrider::cli {
 
 int run_serve(const std::vector<std::string>& arguments);
 int run_fetch(const std::vector<std::string>& arguments);
+int run_inspect(const std::vector<std::string>& arguments);
 int run_bench(const std::vector<std::string>& arguments);
 int run_selftest(const std::vector<std::string>& arguments);
 

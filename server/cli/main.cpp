@@ -22,6 +22,7 @@ struct Command {
 constexpr auto kCommands = std::to_array<Command>({
     {"serve", "Serve a model over HTTP; also meant by a first argument that is a flag", run_serve},
     {"fetch", "Download a model without serving it", run_fetch},
+    {"inspect", "Try the GPUs, show what a model would take of memory, or measure it", run_inspect},
     {"bench", "Measure a model's prefill and decode rates", run_bench},
     {"selftest", "Compare every kernel of every device with the reference", run_selftest},
 });
