@@ -44,6 +44,8 @@ class ThreadedEngine final : public Engine {
             {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
             {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens, model_->max_queued},
             model_->drafter.get(), std::move(drafting)),
+        watch_(model_->memory_settings, pools_.front().pool,
+               [this](bool is_short) { loop_.set_memory_shortage(is_short); }),
         thread_([this] { run(); }) {}
 
   ~ThreadedEngine() override {
@@ -62,7 +64,9 @@ class ThreadedEngine final : public Engine {
       stats.reserved_memory.insert(stats.reserved_memory.end(), pool.uses.begin(), pool.uses.end());
       stats.pools.push_back({pool.pool.name, pool.pool.budget_bytes});
     }
-    stats.pools.front().measured_bytes = resident_bytes();
+    // An integrated GPU's driver reports the use of all RAM, ours included.
+    const auto& gpu = model_->deployment.machine.gpu;
+    if (!gpu || !gpu->is_integrated || !model_->plan.uses_gpu) stats.pools.front().measured_bytes = resident_bytes();
     stats.pools.back().measured_bytes += device_bytes_in_use(*model_->backend);
     return stats;
   }
@@ -91,6 +95,7 @@ class ThreadedEngine final : public Engine {
   std::vector<PoolForecast> pools_;
   std::function<void(const std::string&)> on_fatal_error_;
   StepLoop loop_;
+  MemoryWatch watch_;
   std::atomic<bool> is_stopping_ = false;
   std::thread thread_;
 };

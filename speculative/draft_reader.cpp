@@ -1,7 +1,6 @@
 #include "speculative/draft_reader.h"
 
 #include <cmath>
-#include <cstring>
 #include <utility>
 
 #include "engine/concat.h"
@@ -26,11 +25,12 @@ bool is_padding(const ModelFile& file, size_t token) {
          (*types)[token] == static_cast<int64_t>(engine::TokenType::kUnused);
 }
 
+// Samples decide, so that planning reads next to no weights. Were the rest to differ, drafts might too, but no output.
 bool are_identical(const ModelFile& file, const TensorInfo& tensor, const ModelFile& other_file,
                    const TensorInfo& other) {
   if (&tensor == &other) return true;
   if (tensor.type != other.type || tensor.dims != other.dims) return false;
-  return std::memcmp(file.read(tensor).bytes.data(), other_file.read(other).bytes.data(), tensor.num_bytes) == 0;
+  return file.sample(tensor) == other_file.sample(other);
 }
 
 // Leaves the queries in `source`, and returns the rest.

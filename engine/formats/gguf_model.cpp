@@ -61,10 +61,17 @@ void add_tensors(const std::shared_ptr<const InputFile>& file, const GgufHeader&
   for (const GgufTensor& stored : header.tensors) {
     for (const GgufTensor& tensor : unstack(stored, model.metadata())) {
       TensorInfo info = tensor.info;
-      if (tensor.stored_bytes() != info.num_bytes) info.num_scratch_bytes = tensor.stored_bytes();
-      model.add_tensor(std::move(info), [file, tensor, data_offset = header.data_offset] {
-        return as_described(tensor.storage, file->map(data_offset + tensor.offset, tensor.stored_bytes()));
-      });
+      const uint64_t start = header.data_offset + tensor.offset;
+      IndexedModel::RangeReader read_range;
+      if (tensor.storage == Storage::kAsDescribed) {
+        read_range = [file, start](size_t offset, size_t num_bytes) { return file->read(start + offset, num_bytes); };
+      } else {
+        info.num_scratch_bytes = tensor.stored_bytes();
+      }
+      const auto read = [file, tensor, start] {
+        return as_described(tensor.storage, file->map(start, tensor.stored_bytes()));
+      };
+      model.add_tensor(std::move(info), read, read_range);
     }
   }
 }

@@ -24,12 +24,13 @@ TensorInfo describe_tensor(std::string name, DType type, std::vector<int64_t> di
   return {std::move(name), type, std::move(dims), dtype_bytes(type, num_values)};
 }
 
-void IndexedModel::add_tensor(TensorInfo tensor, Reader reader) {
+void IndexedModel::add_tensor(TensorInfo tensor, Reader reader, RangeReader range_reader) {
   if (!indices_.emplace(tensor.name, tensors_.size()).second) {
     throw ModelError("tensor " + printable(tensor.name) + " appears twice");
   }
   tensors_.push_back(std::move(tensor));
   readers_.push_back(std::move(reader));
+  range_readers_.push_back(std::move(range_reader));
 }
 
 const TensorInfo* IndexedModel::find_tensor(std::string_view name) const {
@@ -38,5 +39,10 @@ const TensorInfo* IndexedModel::find_tensor(std::string_view name) const {
 }
 
 TensorData IndexedModel::read(const TensorInfo& tensor) const { return readers_[indices_.at(tensor.name)](); }
+
+std::string IndexedModel::sample(const TensorInfo& tensor) const {
+  const RangeReader& range_reader = range_readers_[indices_.at(tensor.name)];
+  return range_reader ? sample_ranges(tensor.num_bytes, range_reader) : ModelFile::sample(tensor);
+}
 
 }  // namespace outrider::engine

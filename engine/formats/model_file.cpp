@@ -27,6 +27,22 @@ std::unique_ptr<ModelFile> open_hf_folder(const std::filesystem::path& folder) {
 
 }  // namespace
 
+std::string sample_ranges(size_t num_bytes, const std::function<std::string(size_t offset, size_t num_bytes)>& read) {
+  constexpr size_t kNumPieces = 16;
+  constexpr size_t kPieceBytes = 16384;
+  if (num_bytes <= kNumPieces * kPieceBytes) return read(0, num_bytes);
+  std::string pieces;
+  for (size_t i = 0; i < kNumPieces; ++i) pieces += read((num_bytes - kPieceBytes) * i / (kNumPieces - 1), kPieceBytes);
+  return pieces;
+}
+
+std::string ModelFile::sample(const TensorInfo& tensor) const {
+  const TensorData data = read(tensor);
+  return sample_ranges(tensor.num_bytes, [&](size_t offset, size_t num_bytes) {
+    return std::string(reinterpret_cast<const char*>(data.bytes.data()) + offset, num_bytes);
+  });
+}
+
 std::unique_ptr<ModelFile> open_model_file(const std::filesystem::path& path) {
   std::error_code ignored;  // opening the file reports it
   if (std::filesystem::is_directory(path, ignored)) return open_hf_folder(path);

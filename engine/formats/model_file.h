@@ -47,7 +47,12 @@ class ModelFile {
   [[nodiscard]] virtual const std::vector<TensorInfo>& tensors() const = 0;
   [[nodiscard]] virtual const TensorInfo* find_tensor(std::string_view name) const = 0;  // null if absent
   [[nodiscard]] virtual TensorData read(const TensorInfo& tensor) const = 0;
+  // A small tensor's bytes, or evenly spread pieces of a large one's, which a GGUF file gives without reading the rest.
+  [[nodiscard]] virtual std::string sample(const TensorInfo& tensor) const;
 };
+
+// What ModelFile::sample gives, from a function that reads a range of the tensor.
+std::string sample_ranges(size_t num_bytes, const std::function<std::string(size_t offset, size_t num_bytes)>& read);
 
 // Opens a GGUF file or a safetensors folder. It reads headers only, and checks them against the files' sizes.
 // Throws ModelError.

@@ -11,11 +11,11 @@ namespace {
 using BytesByPurpose = std::map<Purpose, size_t>;
 
 // The heap is not laid out as buffers are, so these are bounds on what was measured; `inspect measure` checks them.
-constexpr size_t kCodeBytes = size_t{40} << 20U;     // with libraries and stacks
-constexpr size_t kTokenizerBytesPerToken = 256;      // of the vocabulary
+constexpr size_t kCodeBytes = size_t{32} << 20U;     // with libraries and stacks
+constexpr size_t kTokenizerBytesPerToken = 192;      // of the vocabulary
 constexpr size_t kHeaderBytesPerToken = 256;         // likewise, until loading ends
-constexpr size_t kRequestBytes = size_t{64} << 20U;  // bodies, templates, replies and compiled grammars
-constexpr size_t kGrammarBytesPerToken = 256;        // of the vocabulary
+constexpr size_t kRequestBytes = size_t{48} << 20U;  // bodies, templates, replies and compiled grammars
+constexpr size_t kGrammarBytesPerToken = 192;        // of the vocabulary
 constexpr size_t kIndexBytesPerToken = 32;           // of the context: prompts, and the prefix cache's index
 
 void count_pool(const PoolLayout& layout, Purpose purpose, BytesByPurpose& main, BytesByPurpose& host) {

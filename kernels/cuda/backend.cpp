@@ -77,7 +77,7 @@ StepCounts graph_sizes(const StepCounts& counts, const StepLimits& limits) {
 // A context has a stack for every thread that the card can hold. The rest is bounded from an H100's figures.
 DriverBytes driver_bytes(size_t num_resident_threads) {
   constexpr size_t kStackBytes = 1024;
-  constexpr DriverBytes kFixedBytes{.device = size_t{320} << 20U, .host = size_t{160} << 20U};
+  constexpr DriverBytes kFixedBytes{.device = size_t{304} << 20U, .host = size_t{112} << 20U};
   return {kFixedBytes.device + kStackBytes * num_resident_threads, kFixedBytes.host};
 }
 
@@ -100,7 +100,7 @@ class CudaSizes : public Base {
             Repacker::staging_bytes(limits.max_matrix_inputs) + Sampler::staging_bytes(limits) +
                 kMaxQueuedSteps * plan_bytes(limits) + drafts_bytes(limits),
             driver_bytes(static_cast<size_t>(num_multiprocessors()) * threads_per_multiprocessor()),
-            GraphCache::max_bytes()};
+            GraphCache::max_bytes(limits)};
   }
 
  private:
@@ -170,7 +170,7 @@ class CudaBackend final : public CudaSizes<Backend> {
   void prepare(const StepLimits& limits, std::byte* workspace) override {
     choose_device();
     queue_.synchronize();
-    graphs_.clear();
+    graphs_.reset(limits);
     step_ = {.queue = &queue_, .limits = limits};
     Carver carver(workspace);
     carve_workspace(step_, properties_.multiProcessorCount, carver);

@@ -5,14 +5,16 @@
 namespace outrider::kernels::cuda {
 namespace {
 
-constexpr size_t kMaxKernels = 24576;
-constexpr size_t kKernelsPerGraph = 16;  // what an empty graph costs, in kernels
-constexpr DriverBytes kBytesPerKernel{.device = 4096, .host = 4096};
+constexpr size_t kKernelsPerGraph = 16;                               // what an empty graph costs, in kernels
+constexpr DriverBytes kBytesPerKernel{.device = 3584, .host = 6656};  // an H100's driver takes 2.7 and 6 KB
+
+// A large model's step has some 500 kernels, and more sequences make more sizes of step.
+size_t max_kernels(const StepLimits& limits) { return 8192 + size_t{768} * std::min(limits.max_runs, 32); }
 
 }  // namespace
 
-DriverBytes GraphCache::max_bytes() {
-  return {kMaxKernels * kBytesPerKernel.device, kMaxKernels * kBytesPerKernel.host};
+DriverBytes GraphCache::max_bytes(const StepLimits& limits) {
+  return {max_kernels(limits) * kBytesPerKernel.device, max_kernels(limits) * kBytesPerKernel.host};
 }
 
 void GraphCache::run(Queue& queue, const Key& key, const std::function<void()>& ops) {
@@ -22,7 +24,7 @@ void GraphCache::run(Queue& queue, const Key& key, const std::function<void()>& 
     Entry entry{queue.record(ops)};
     entry.weight = kKernelsPerGraph + queue.num_launches() - num_earlier_launches;
     // The driver keeps a graph that is still running until it has ended.
-    while (!entries_.empty() && total_weight_ + entry.weight > kMaxKernels) {
+    while (!entries_.empty() && total_weight_ + entry.weight > max_weight_) {
       const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& e) { return e.second.last_use; });
       total_weight_ -= oldest->second.weight;
       entries_.erase(oldest);
@@ -34,7 +36,8 @@ void GraphCache::run(Queue& queue, const Key& key, const std::function<void()>& 
   queue.run(found->second.graph);
 }
 
-void GraphCache::clear() {
+void GraphCache::reset(const StepLimits& limits) {
+  max_weight_ = max_kernels(limits);
   entries_.clear();
   total_weight_ = 0;
 }

@@ -15,11 +15,12 @@ class GraphCache {
   using Key = std::array<int, 4>;
 
   // The most that a full cache makes the driver take.
-  [[nodiscard]] static DriverBytes max_bytes();
+  [[nodiscard]] static DriverBytes max_bytes(const StepLimits& limits);
 
   // Runs the key's graph, which is first recorded from `ops` if there is none.
   void run(Queue& queue, const Key& key, const std::function<void()>& ops);
-  void clear();
+  // Drops all graphs, and makes room for the steps that these limits allow.
+  void reset(const StepLimits& limits);
 
  private:
   struct Entry {
@@ -29,6 +30,7 @@ class GraphCache {
   };
 
   std::map<Key, Entry> entries_;
+  size_t max_weight_ = 0;
   size_t total_weight_ = 0;
   size_t num_uses_ = 0;
 };
