@@ -58,6 +58,9 @@ build() {
   [[ -e $folder/CMakeCache.txt ]] || options+=(-G Ninja)
   if command -v ccache >/dev/null; then launchers+=${launchers:+;}ccache; fi
   options+=("-DCMAKE_CXX_COMPILER_LAUNCHER=$launchers" "-DCMAKE_CUDA_COMPILER_LAUNCHER=$launchers")
+  # Most of a compiler's time goes to headers and templates, which files that are read as one share. Only the kernels
+  # gain from -O3, and they ask for it.
+  options+=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=20 -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG')
   say "Building in $folder/"
   # With these two, another clone finds this one's objects.
   export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1

@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +57,7 @@ def batches_of(commands: dict[Path, str]) -> list[list[Path]]:
     """
     by_flags: dict[str, list[list[Path]]] = {}
     for source, command in commands.items():
-        batches = by_flags.setdefault(command.partition(" -o ")[0], [])
+        batches = by_flags.setdefault(command, [])
         for batch in batches:
             if all(names_defined_in(source).isdisjoint(names_defined_in(other)) for other in batch):
                 batch.append(source)
@@ -66,10 +67,10 @@ def batches_of(commands: dict[Path, str]) -> list[list[Path]]:
     return sorted((batch for batches in by_flags.values() for batch in batches), key=len, reverse=True)
 
 
-def passing(build: Path, batch: list[Path]) -> list[Path]:
+def passing(flags: str, batch: list[Path]) -> list[Path]:
     """Only a source that fails alone has failed."""
     others = [f"--extra-arg=-include{source}" for source in batch[:-1]]
-    result = subprocess.run([*TIDY, *others, "-p", str(build), str(batch[-1])], capture_output=True, text=True)
+    result = subprocess.run([*TIDY, *others, str(batch[-1]), "--", *shlex.split(flags)], capture_output=True, text=True)
     if result.returncode == 0:
         return batch
     if len(batch) == 1:
@@ -78,7 +79,19 @@ def passing(build: Path, batch: list[Path]) -> list[Path]:
     blamed = [source for source in batch if re.search(rf"{re.escape(str(source))}:\d+:\d+: error", result.stdout)]
     rest = [source for source in batch if source not in blamed]
     parts = [[source] for source in blamed] + [rest] if blamed else [batch[::2], batch[1::2]]
-    return [source for part in parts if part for source in passing(build, part)]
+    return [source for part in parts if part for source in passing(flags, part)]
+
+
+def flags_by_source(build: Path) -> dict[Path, str]:
+    """Of the project's own sources. A unity build's files stand for those that they include."""
+    flags: dict[Path, str] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        path = Path(entry["file"]).resolve()
+        names = re.findall(r'#include "(.+)"', path.read_text()) if path.suffix == ".cxx" else [str(path)]
+        for source in (Path(name).resolve() for name in names):
+            if source.suffix == ".cpp" and not source.is_relative_to(build.resolve()):
+                flags[source] = entry["command"].partition(" ")[2].partition(" -o ")[0]
+    return flags
 
 
 def main() -> int:
@@ -88,10 +101,9 @@ def main() -> int:
     args = parser.parse_args()
     version = subprocess.run([TIDY[0], "--version"], capture_output=True, check=True).stdout
     commands = {
-        source: entry["command"]
-        for entry in json.loads((args.build / "compile_commands.json").read_text())
-        if (source := Path(entry["file"]).resolve()).suffix == ".cpp"
-        and any(source.is_relative_to(path.resolve()) for path in args.paths)
+        source: flags
+        for source, flags in flags_by_source(args.build).items()
+        if any(source.is_relative_to(path.resolve()) for path in args.paths)
     }
     if not commands:
         sys.exit("the build lists no such source")
@@ -101,7 +113,7 @@ def main() -> int:
     STAMPS.mkdir(parents=True, exist_ok=True)
 
     def check(batch: list[Path]) -> None:
-        for source in passing(args.build, batch):
+        for source in passing(commands[batch[0]], batch):
             stamps[source].touch()
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

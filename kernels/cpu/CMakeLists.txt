@@ -3,7 +3,7 @@ outrider_kernel_library(outrider_cpu
   PUBLIC outrider_reference)
 
 # A compiler that fuses multiplies and adds where it likes would let a row's last bit depend on its place in a tile.
-target_compile_options(outrider_cpu PRIVATE -ffp-contract=off)
+target_compile_options(outrider_cpu PRIVATE -O3 -ffp-contract=off)
 
 function(outrider_vector_kernels name table)
   string(TOUPPER ${name} macro)

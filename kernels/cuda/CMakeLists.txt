@@ -56,6 +56,7 @@ target_compile_options(outrider_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets;${code_options}>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${OUTRIDER_WERROR}>>:-Werror=all-warnings>")
 set_target_properties(outrider_cuda PROPERTIES
+  UNITY_BUILD OFF
   OUTPUT_NAME outrider-cuda
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   CXX_VISIBILITY_PRESET hidden

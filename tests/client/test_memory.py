@@ -1,0 +1,66 @@
+"""The governor in the real program. /proc is a folder of the test's own."""
+
+import resource
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from live_server import BINARY, PATIENCE_S, LiveServer, wait_until
+
+MIB = 1 << 20
+
+
+def write_meminfo(root, available_mib):
+    (root / "proc").mkdir(exist_ok=True)
+    (root / "proc" / "new").write_text(f"MemTotal: {64 << 20} kB\nMemAvailable: {available_mib << 10} kB\n")
+    (root / "proc" / "new").replace(root / "proc" / "meminfo")
+
+
+def metric(server, start):
+    lines = server.request("/metrics")[1].decode().splitlines()
+    return sum(float(line.rsplit(" ", 1)[1]) for line in lines if line.startswith(start))
+
+
+def test_when_others_eat_the_memory_the_cache_goes_back_and_requests_wait(model, tmp_path):
+    snapshots = 'outrider_memory_used_bytes{pool="host",purpose="snapshots"}'
+    body = {"prompt": list(range(300, 400)), "n_predict": 4, "temperature": 0}
+    write_meminfo(tmp_path, 32_000)
+    with LiveServer("-m", model, "-c", 4096, "-t", 1, "--metrics", "--system-root", tmp_path) as server:
+        expected = server.post("/completion", body)["content"]
+        assert metric(server, snapshots) > 0
+
+        write_meminfo(tmp_path, 100)
+        wait_until(lambda: metric(server, "outrider_memory_short") == 1, "the shortage")
+        wait_until(lambda: metric(server, snapshots) == 0, "the cache to go")
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(server.post, "/completion", body)
+            wait_until(lambda: metric(server, "llamacpp:requests_deferred") == 1, "the request to wait")
+            assert server.get("/health") == {"status": "ok"}
+            assert not reply.done()
+            write_meminfo(tmp_path, 32_000)
+            assert (reply.result()["content"], reply.result()["timings"]["cache_n"]) == (expected, 0)
+        assert metric(server, snapshots) > 0
+
+
+def test_loading_under_any_limit_of_address_space_ends_with_a_clear_error(model):
+    """Each limit makes another allocation the one that fails, until the model loads."""
+    if b"__asan_init" in BINARY.read_bytes():
+        pytest.skip("AddressSanitizer needs terabytes of addresses")
+    command = [BINARY, "bench", "-m", model, "-ngl", "0", "-t", "2", "-c", "65536", "-np", "2"]
+    command += ["--prompts", "4", "--clients", "1", "--client-prompt", "4", "--n-predict", "2"]
+
+    def run(limit_bytes, arguments):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_AS, (limit_bytes, limit_bytes))
+
+        return subprocess.run(arguments, preexec_fn=limit, capture_output=True, text=True, timeout=PATIENCE_S)
+
+    limits = iter(range(16 * MIB, 4096 * MIB, 3 * MIB))
+    while run(next(limits), [BINARY, "--version"]).returncode != 0:  # until the libraries can be mapped
+        pass
+    num_failures = 0
+    while "loaded qwen35" not in (result := run(next(limits), command)).stderr:
+        num_failures += 1
+        assert result.returncode == 1, result.stderr
+        assert "memory" in result.stderr.splitlines()[-1], result.stderr
+    assert num_failures > 5
