@@ -4,6 +4,11 @@ target_include_directories(outrider_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(outrider_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${OUTRIDER_WERROR}>>:-Werror>")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # Its compilers make char unsigned, and fuse a multiply and an add wherever they like, after which a row's last bit
+  # would depend on its place in a loop. These give the arithmetic that the tests run with on x86-64.
+  target_compile_options(outrider_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-fsigned-char;-ffp-contract=off>")
+endif()
 if(OUTRIDER_SANITIZE)
   target_compile_options(outrider_options INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${OUTRIDER_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")

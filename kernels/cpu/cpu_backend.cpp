@@ -4,8 +4,10 @@
 
 #include "kernels/backends.h"
 
-#ifdef __x86_64__
+#if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace outrider::kernels {
@@ -20,7 +22,7 @@ struct InstructionSet {
 
 std::vector<InstructionSet> usable_instruction_sets() {
   std::vector<InstructionSet> sets;
-#ifdef __x86_64__
+#if defined(__x86_64__)
   unsigned features = 0;
   unsigned unused = 0;
   const bool has_f16c = __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0;
@@ -31,6 +33,9 @@ std::vector<InstructionSet> usable_instruction_sets() {
     }
     sets.push_back({"avx2", "AVX2", &kAvx2Kernels});
   }
+#elif defined(__aarch64__)
+  constexpr unsigned long kNeeded = HWCAP_ASIMDDP | HWCAP_ASIMDHP;  // no core before ARMv8.2 has these
+  if ((getauxval(AT_HWCAP) & kNeeded) == kNeeded) sets.push_back({"neon", "NEON", &kNeonKernels});
 #endif
   sets.push_back({"portable", "128-bit vectors", &kPortableKernels});
   return sets;

@@ -12,6 +12,8 @@
 
 #if defined(OUTRIDER_ISA_AVX2) || defined(OUTRIDER_ISA_AVX512)
 #include <immintrin.h>
+#elif defined(OUTRIDER_ISA_NEON)
+#include <arm_neon.h>
 #endif
 
 namespace outrider::kernels::cpu {
@@ -87,6 +89,18 @@ inline Shorts multiply_signed_bytes(Words a, Words b) {
                         as<Words>(_mm256_sign_epi8(as<__m256i>(b), as<__m256i>(a))));
 }
 
+#elif defined(OUTRIDER_ISA_NEON)
+
+inline Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+inline Floats load_f16(const void* at) { return vcvt_f32_f16(load<float16x4_t>(at)); }
+inline Words load_halves(const void* at) { return vmovl_u16(load<uint16x4_t>(at)); }
+// In place of the multiplications of bytes: adds to each lane the products of its four signed bytes in `a` with those
+// of one word of `b`.
+template <int kWord>
+Ints add_byte_products(Ints sums, Words a, Words b) {
+  return vdotq_laneq_s32(sums, as<int8x16_t>(a), as<int8x16_t>(b), kWord);
+}
+
 #else
 
 using UnsignedShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
@@ -114,8 +128,6 @@ inline Shorts multiply_signed_bytes(Words a, Words b) {
 }
 
 #endif
-
-inline Ints add_pairs(Shorts values) { return multiply_shorts(values, Shorts{} + 1); }
 
 inline float sum_of_lanes(Floats values) {
   float sum = 0;

@@ -82,5 +82,6 @@ struct VectorKernels {
 extern const VectorKernels kPortableKernels;
 extern const VectorKernels kAvx2Kernels;
 extern const VectorKernels kAvx512Kernels;
+extern const VectorKernels kNeonKernels;
 
 }  // namespace outrider::kernels::cpu

@@ -5,12 +5,11 @@
 #pragma once
 
 #include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_dots.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace outrider::kernels::cpu {
 namespace {
-
-constexpr int kGroupWords = kGroupValues / 4;
 
 inline void quantize(const float* values, int num_groups, InputGroup* groups) {
   for (InputGroup* group = groups; group != groups + num_groups; ++group, values += kGroupValues) {
@@ -36,20 +35,12 @@ inline void quantize(const float* values, int num_groups, InputGroup* groups) {
 }
 
 inline Words word_at(const std::byte* words, int index) { return load<Words>(words + ptrdiff_t{index} * kVectorBytes); }
-inline Words input_word(const InputGroup& input, int index) { return splat_word(&input.codes[ptrdiff_t{4} * index]); }
 
 // Where word `index` of a run of eight words of nibbles lies, when the first run alternates with words of high bits.
 constexpr int paired_word(int run, int index) { return run == 0 ? 2 * index : 8 * (run + 1) + index; }
 
 // Bits `first` and up of each byte, as many as the mask has.
 inline Words byte_bits(Words words, int first, uint32_t mask) { return (words >> first) & (mask * 0x01010101U); }
-
-template <int kCount>
-Shorts dot_words(const Words* codes, const InputGroup& input, int first) {
-  Shorts sum = multiply_bytes(codes[first], input_word(input, first));
-  for (int i = first + 1; i < first + kCount; ++i) sum += multiply_bytes(codes[i], input_word(input, i));
-  return sum;
-}
 
 // Each kind of group below is unpacked from a panel's block by its constructor. add_product returns the sums plus the
 // group's product with one row's input.
@@ -58,8 +49,7 @@ Shorts dot_words(const Words* codes, const InputGroup& input, int first) {
 template <int kWordsPerSum>
 struct AffineGroup {
   [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
-    Ints total{};
-    for (int i = 0; i < kGroupWords; i += kWordsPerSum) total += add_pairs(dot_words<kWordsPerSum>(codes, input, i));
+    const Ints total = dot_small_codes<kWordsPerSum>(codes, input);
     return multiply_add(to_floats(total), scale * input.scale, multiply_add(negated_minimum, splat(input.sum), sums));
   }
 
@@ -109,25 +99,20 @@ struct Q6KGroup {
       codes[i] = byte_bits(low, quarter / 2 * 4, 15) |
                  byte_bits(quarter < 2 ? high << (4 - 2 * quarter) : high, quarter == 3 ? 2 : 0, 48);
     }
-    Words factors[2];
-    for (int half = 0; half < 2; ++half) {
+    const auto factor = [&](int half) {
       const Words on_top = word_at(words, group / 2) << (24 - 8 * (group % 2 * 2 + half));
-      factors[half] = as<Words>(as<Ints>(on_top) >> 24) & 0xFFFFU;
-      twice[half] = as<Shorts>(factors[half] | (factors[half] << 16U));
-    }
-    offsets = as<Shorts>(factors[0] | (factors[1] << 16U)) * 32;
+      return as<Ints>(on_top) >> 24;
+    };
+    factors = HalfFactors(factor(0), factor(1));
   }
 
   [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
-    Ints total = -multiply_shorts(offsets, as<Shorts>(splat_word(input.half_sums)));
-    for (int i = 0; i < kGroupWords; i += 2) total += multiply_shorts(dot_words<2>(codes, input, i), twice[i / 4]);
-    return multiply_add(to_floats(total), unit * input.scale, sums);
+    return multiply_add(to_floats(factors.dot(codes, input)), unit * input.scale, sums);
   }
 
   Words codes[kGroupWords];
   Floats unit;
-  Shorts twice[2];  // a half's factor in both of a lane's shorts
-  Shorts offsets;   // 32 times each half's factor
+  HalfFactors factors;
 };
 
 struct Q8_0Group {
@@ -136,9 +121,7 @@ struct Q8_0Group {
   }
 
   [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
-    Ints total{};
-    for (int i = 0; i < kGroupWords; ++i) total += add_pairs(multiply_signed_bytes(codes[i], input_word(input, i)));
-    return multiply_add(to_floats(total), scale * input.scale, sums);
+    return multiply_add(to_floats(dot_signed_codes(codes, input)), scale * input.scale, sums);
   }
 
   Words codes[kGroupWords];

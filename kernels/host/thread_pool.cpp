@@ -6,9 +6,10 @@
 #include <chrono>
 #include <cmath>
 #include <fstream>
-#include <set>
-#include <string>
+#include <numeric>
 #include <utility>
+
+#include "kernels/host/cores.h"
 
 namespace outrider::kernels {
 namespace {
@@ -23,30 +24,31 @@ bool spin_briefly(const Condition& is_met) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("yield");
+    asm volatile("isb");  // "yield" takes no time on a core that has one thread
 #endif
   }
   std::this_thread::yield();
   return false;
 }
 
-int physical_cores() {
+std::vector<int> allowed_processors() {
+  std::vector<int> processors;
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return static_cast<int>(std::thread::hardware_concurrency());
-  std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    std::string siblings = std::to_string(cpu);
-    std::ifstream("/sys/devices/system/cpu/cpu" + siblings + "/topology/thread_siblings_list") >> siblings;
-    cores.insert(siblings);
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+    processors.resize(std::thread::hardware_concurrency());
+    std::iota(processors.begin(), processors.end(), 0);
+    return processors;
   }
-  return static_cast<int>(cores.size());
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (CPU_ISSET(processor, &allowed)) processors.push_back(processor);
+  }
+  return processors;
 }
 
 }  // namespace
 
 int usable_cores() {
-  int num_cores = physical_cores();
+  int num_cores = count_fast_cores(allowed_processors(), "/sys/devices/system/cpu");
   double quota = 0;  // "max" where there is none, which does not parse
   double period = 0;
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {

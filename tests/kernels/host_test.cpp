@@ -2,8 +2,10 @@
 #include <atomic>
 
 #include "kernels/backends.h"
+#include "kernels/host/cores.h"
 #include "kernels/host/thread_pool.h"
 #include "tests/catch.h"
+#include "tests/temp_folder.h"
 
 namespace outrider::kernels {
 namespace {
@@ -30,6 +32,24 @@ TEST_CASE("a pool's threads run at the same time, and a task's exception reaches
   };
   CHECK_THROWS_WITH(pool.for_each(3, meet), "task 2");
   CHECK_NOTHROW(pool.for_each(2, meet));
+}
+
+TEST_CASE("siblings are one core, and little cores do not count beside big ones") {
+  const auto count = [](const std::vector<int>& capacities, const std::vector<int>& allowed) {
+    const test::TempFolder folder;
+    for (size_t i = 0; i < capacities.size(); ++i) {
+      folder.write("cpu" + std::to_string(i) + "/cpu_capacity", std::to_string(capacities[i]) + "\n");
+    }
+    return count_fast_cores(allowed, folder.path());
+  };
+  CHECK(count({414, 414, 1024, 1000}, {0, 1, 2, 3}) == 2);
+  CHECK(count({414, 414, 1024, 1000}, {0, 1}) == 2);
+  CHECK(count({718, 997, 731, 1024}, {0, 1, 2, 3}) == 4);
+  CHECK(count({}, {0, 1, 5}) == 3);
+
+  const test::TempFolder folder;
+  for (const std::string name : {"cpu0", "cpu2"}) folder.write(name + "/topology/thread_siblings_list", "0,2\n");
+  CHECK(count_fast_cores(std::vector{0, 1, 2}, folder.path()) == 2);
 }
 
 TEST_CASE("a region keeps its address and contents as it grows, and regrown memory is zero") {
