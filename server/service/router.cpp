@@ -6,6 +6,7 @@
 
 #include "server/api/error.h"
 #include "server/api/routes.h"
+#include "server/monitor/page.h"
 #include "server/monitor/routes.h"
 
 namespace outrider::server::api {
@@ -48,7 +49,7 @@ http::Response with_progress(http::Response response, const Health& health) {
 }  // namespace
 
 Router::Router(const config::ServerSettings& settings)
-    : prefix_(settings.api_prefix), keys_(settings), cors_(settings.cors_origins) {}
+    : prefix_(settings.api_prefix), keys_(settings), cors_(settings.cors_origins), serves_page_(settings.web_page) {}
 
 std::string_view Router::inner_path(const http::Request& request) const {
   return request.path.starts_with(prefix_) ? std::string_view(request.path).substr(prefix_.size()) : "";
@@ -74,7 +75,10 @@ std::optional<http::Response> Router::screen(const http::Request& request) const
 }
 
 std::optional<http::Response> Router::check_readiness(const http::Request& request, const Route& route) const {
-  if (health_.service == nullptr) return with_progress(error(request, 503, "Loading model"), health_);
+  if (health_.service == nullptr) {
+    if (auto file = monitor::page_response(route.path); file && serves_page_) return file;  // it waits by itself
+    return with_progress(error(request, 503, "Loading model"), health_);
+  }
   // Scrapes go on while it drains.
   if (health_.is_draining && (route.method != "GET" || route.serve == get_health)) {
     return error(request, 503, "The server is shutting down");

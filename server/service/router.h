@@ -19,7 +19,7 @@ class Router final : public http::Handler {
   // Throws std::runtime_error, fit to show, if the keys cannot be read.
   explicit Router(const config::ServerSettings& settings);
 
-  // Until this is called every route answers 503. The service must outlive the HTTP server.
+  // Until this is called all but the web page answers 503. The service must outlive the HTTP server.
   void start_serving(const Service& service) { health_.service = &service; }
 
   [[nodiscard]] Health& health() { return health_; }
@@ -40,6 +40,7 @@ class Router final : public http::Handler {
   std::string prefix_;
   ApiKeys keys_;
   Cors cors_;
+  bool serves_page_;
   Health health_;
 };
 

@@ -81,6 +81,7 @@ def test_routes_answer_503_during_loading(tmp_path):
                 status, reply = server.request(path, fields)
                 error = json.loads(reply)["error"]
                 assert (status, error["type"], error["message"]) == (503, "unavailable_error", "Loading model")
+            assert (server.request("/")[0], server.request("/status")[0]) == (200, 503)
 
 
 def test_api_keys(model):
