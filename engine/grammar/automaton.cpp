@@ -158,7 +158,8 @@ Automaton texts_of_at_least(int num_characters, WorkLimit& work) {
 Automaton texts_among(const std::vector<std::string>& texts, WorkLimit& work) {
   const TextMatches matches(texts);
   const auto expand = [&](const StateKey& key, KeyedMoves& moves) {
-    for (auto& [character, next] : matches.successors(key)) moves.push_back({{character, character}, std::move(next)});
+    for (auto& [character, next] : matches.successors(key))
+      moves.emplace_back(CharRange{character, character}, std::move(next));
     return matches.has_whole_text(key);
   };
   return explore(matches.start(), expand, work);
@@ -172,7 +173,7 @@ Automaton texts_without(const std::vector<std::string>& markers, WorkLimit& work
       continuations += character;
       if (matches.has_whole_text(next)) continue;
       next.insert(next.end(), matches.start().begin(), matches.start().end());  // a marker may begin anywhere
-      moves.push_back({{character, character}, std::move(next)});
+      moves.emplace_back(CharRange{character, character}, std::move(next));
     }
     add_moves(~CharSet::of(continuations), matches.start(), moves);
     return true;

@@ -87,7 +87,7 @@ class MaskSearch {
                                                                   {{0xF1, 0xF3}, kLater, kLater, kLater},
                                                                   {{0xF4, 0xF4}, {0x80, 0x8F}, kLater, kLater}};
     States result;
-    for (uint8_t byte = 0; byte < slice.ascii.size(); ++byte) {
+    for (uint8_t byte = 0; byte < 0x80; ++byte) {
       if (slice.ascii[byte]) add_successors(states, {byte, byte}, result);
     }
     if (!slice.has_other_characters) return result;

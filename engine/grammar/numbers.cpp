@@ -78,7 +78,7 @@ void add_number_move(char character, StateKey target, KeyedMoves& moves) {
   if (!moves.empty() && moves.back().first.last + 1 == code && moves.back().second == target) {
     moves.back().first.last = code;
   } else {
-    moves.push_back({{code, code}, std::move(target)});
+    moves.emplace_back(CharRange{code, code}, std::move(target));
   }
 }
 

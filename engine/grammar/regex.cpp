@@ -122,7 +122,7 @@ class RegexSearch {
         if (step.kind == Kind::kCharacters && step.characters->contains(borders[i])) targets.push_back(step.targets[0]);
       }
       StateKey next = close(std::move(targets), /*is_start=*/false, /*is_end=*/false);
-      if (!next.empty()) moves.push_back({{borders[i], borders[i + 1] - 1}, std::move(next)});
+      if (!next.empty()) moves.emplace_back(CharRange{borders[i], borders[i + 1] - 1}, std::move(next));
     }
   }
 
