@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <map>
-#include <system_error>
 
 #include "engine/concat.h"
 #include "engine/forecast.h"
@@ -169,9 +168,6 @@ std::shared_ptr<LoadedModel> load_model(const config::EngineSettings& settings, 
     throw_out_of_memory(error.what());
   } catch (const std::bad_alloc&) {
     throw_out_of_memory("the heap could not grow");
-  } catch (const std::system_error& error) {
-    if (error.code() != std::errc::resource_unavailable_try_again) throw;
-    throw_out_of_memory("a thread could not be started");
   }
   if (const std::string& cause = model->info.cpu_fallback_cause; !cause.empty()) {
     spdlog::warn(concat("running on the CPU, because no GPU is usable: ", cause));

@@ -9,6 +9,7 @@
 
 #include "config/flag_set.h"
 #include "server/cli/commands.h"
+#include "server/cli/failure.h"
 
 namespace outrider::cli {
 namespace {
@@ -62,7 +63,7 @@ int main(int argc, char** argv) {
     spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$: %v");
     return outrider::cli::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
+    std::cerr << "error: " << outrider::cli::describe_failure(error) << '\n';
     return EXIT_FAILURE;
   }
 }

@@ -6,6 +6,7 @@
 #include "engine/loaded_model.h"
 #include "server/api/service.h"
 #include "server/cli/commands.h"
+#include "server/cli/failure.h"
 #include "server/cli/model_source.h"
 #include "server/service/signals.h"
 #include "server/service/supervisor.h"
@@ -62,9 +63,9 @@ int run_serve(const std::vector<std::string>& arguments) {
   try {
     return serve(std::move(engine_settings), settings, log);
   } catch (const std::exception& error) {
-    server::systemd::report_status(std::string("Failed: ") + error.what());
+    server::systemd::report_status("Failed: " + describe_failure(error));
     if (log.is_plain()) throw;
-    spdlog::error("{}", error.what());
+    spdlog::error("{}", describe_failure(error));
     return EXIT_FAILURE;
   }
 }

@@ -46,21 +46,29 @@ def test_loading_under_any_limit_of_address_space_ends_with_a_clear_error(model)
     """Each limit makes another allocation the one that fails, until the model loads."""
     if b"__asan_init" in BINARY.read_bytes():
         pytest.skip("AddressSanitizer needs terabytes of addresses")
-    command = [BINARY, "bench", "-m", model, "-ngl", "0", "-t", "2", "-c", "65536", "-np", "2"]
-    command += ["--prompts", "4", "--clients", "1", "--client-prompt", "4", "--n-predict", "2"]
 
-    def run(limit_bytes, arguments):
+    def start(limit_bytes, *arguments):
         def limit():
             resource.setrlimit(resource.RLIMIT_AS, (limit_bytes, limit_bytes))
 
-        return subprocess.run(arguments, preexec_fn=limit, capture_output=True, text=True, timeout=PATIENCE_S)
+        command = [BINARY, *map(str, arguments)]
+        return subprocess.Popen(command, preexec_fn=limit, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     limits = iter(range(16 * MIB, 4096 * MIB, 3 * MIB))
-    while run(next(limits), [BINARY, "--version"]).returncode != 0:  # until the libraries can be mapped
-        pass
-    num_failures = 0
-    while "loaded qwen35" not in (result := run(next(limits), command)).stderr:
-        num_failures += 1
-        assert result.returncode == 1, result.stderr
-        assert "memory" in result.stderr.splitlines()[-1], result.stderr
-    assert num_failures > 5
+    for limit_bytes in limits:  # until the libraries can be mapped
+        with start(limit_bytes, "--version") as process:
+            if process.wait(PATIENCE_S) == 0:
+                break
+    causes = set()
+    for limit_bytes in limits:
+        flags = ("--port", 0, "-ngl", 0, "-t", 2, "--threads-http", 1, "-c", 16384, "-np", 2)
+        with start(limit_bytes, "serve", "-m", model, *flags) as process:
+            line = ""
+            for line in process.stdout:
+                if "ready: " in line:
+                    process.kill()
+                    assert len(causes) > 2
+                    return
+            assert (process.wait(PATIENCE_S), "memory" in line) == (1, True), line
+            causes.add(line)
+    pytest.fail("the model never loaded")
