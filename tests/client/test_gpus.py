@@ -1,10 +1,10 @@
 """Drivers, modules and their faults, with stand-ins for both."""
 
-import ctypes.util
 import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -59,9 +59,10 @@ def test_a_lasting_fault_ends_the_start_at_once(model, settings, words):
     assert [word for word in words if word not in message] == []
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has a driver")
 def test_no_driver(model):
     env = stand_in_gpu() | {"LD_LIBRARY_PATH": ""}
+    if run_with(env, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')", binary=sys.executable).returncode == 0:
+        pytest.skip("this machine has a driver")
     assert "no NVIDIA driver" in refusal(model, env)
     status, report = inspect_gpu(env)
     assert (status, report["devices"], [pool["name"] for pool in report["pools"]]) == (0, [], ["host"])
