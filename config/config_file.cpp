@@ -80,7 +80,7 @@ class ConfigReader {
     if (line.empty() || starts_comment(line)) return;
     if (line.starts_with('[')) return read_section(lower_case(without_comment(line)));
     if (line.starts_with("export ")) line = trim(line.substr(line.find(' ')));
-    const std::string_view name = line.substr(0, line.find_first_of("=: \t"));
+    const std::string_view name = line.substr(0, line.find_first_of("=: \t\xC2"));
     const std::string_view rest = trim(line.substr(name.size()));
     const bool has_value = rest.starts_with('=');
     const FlagValue written(place() + one_line(name), has_value ? std::string(rest.substr(1)) : "on",

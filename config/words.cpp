@@ -1,6 +1,7 @@
 #include "config/words.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace outrider::config {
@@ -38,10 +39,16 @@ std::string lower_case(std::string_view text) {
 }
 
 std::string_view trim(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n\v\f";
-  const size_t first = text.find_first_not_of(kSpaces);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+  // The last is the no-break space, which comes with text that is copied from a web page.
+  constexpr std::array<std::string_view, 5> kSpaces = {" ", "\t", "\r", "\n", "\xC2\xA0"};
+  for (size_t length = 0; length != text.size();) {
+    length = text.size();
+    for (const std::string_view space : kSpaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
 }
 
 std::vector<std::string_view> split_words(std::string_view text) {

@@ -75,6 +75,7 @@ TEST_CASE("a file reads the same however it was saved") {
       as<std::string>(), "version = 1\nctx-size = 64\nalias = A b\nmetrics = on\nwebui = off\n",
       "\xEF\xBB\xBFversion = 1\r\nctx-size = 64\r\nalias = A b\r\nmetrics = on\r\nwebui = off",
       "ctx-size = 64\ralias = A b\rmetrics = on\rwebui = off\r",
+      "c\u00a0=\u00a064\nalias =\u00a0A b\u00a0\nmetrics\nno-ui",
       "Version=1\nCTX_SIZE=64\nAlias=A b\nMETRICS=True\nNo-WebUI=YES",
       "# a\n[*] ; b\n\n\tc\t=\t64  # c\n; d\n  a = \"A b\" # e\nmetrics # f\nno-ui\n",
       "--ctx-size = '64'\n-a = 'A b'\n--metrics\n--no-webui\n",
