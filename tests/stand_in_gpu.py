@@ -7,7 +7,8 @@ Settings, with their defaults:
   the driver   cuda_version=13000, init_error=0 (until ready_file exists), nvml_error=0, hides_processes=0
   the module   ptx="", kernel_error=0, cuda12_kernel_error=0, asynchronous=1
   faults       crash_in and hang_in ("driver", "kernel" or "cuda12-kernel"), failing_allocation (counted from 1),
-               fatal_token and hanging_token (a step that holds it fails, or lasts until release_file exists)
+               fatal_token and hanging_token (a step that holds it fails, or lasts until release_file exists;
+               with that file alone, every step does)
   records      event_file (what the driver was asked), use_file (through which NVML sees the module's memory, and
                leaked_mib more)
 """

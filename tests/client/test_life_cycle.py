@@ -17,7 +17,7 @@ from tiny_model import body
 LONG = ("-c", 65536, "--metrics")
 ACTIVATE = ["sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null', "sh"]
 AS_JOURNAL = ["sh", "-c", 'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2) exec "$@"', "sh"]
-STALLING_TOKEN = 778
+STALLING_TOKEN = 777  # not among those of the warm-up
 
 
 @pytest.fixture
@@ -85,6 +85,17 @@ def test_loading_shows_its_progress_and_takes_signals(tmp_path, manager):
             assert status == 503 and json.loads(reply).items() >= {"stage": "fetching", "progress": 0}.items()
     manager.wait_for("STOPPING=1")
     assert "READY=1" not in manager.lines
+
+
+def test_ready_follows_the_warm_up(model, tmp_path, manager):
+    env = manager.env | stand_in_gpu(release_file=tmp_path / "release")
+    with serve(model, "-ngl", "all", env=env, wait_for_model=False) as server:
+        manager.wait_for("STATUS=Warming up")
+        status, reply = server.request("/v1/models")
+        assert status == 503 and json.loads(reply).items() >= {"stage": "warming up", "progress": 1}.items()
+        assert "READY=1" not in manager.lines
+        (tmp_path / "release").touch()
+        manager.wait_for("READY=1")
 
 
 def test_health_and_the_watchdog_follow_the_engine(stalling, manager):

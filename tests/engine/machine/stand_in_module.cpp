@@ -81,7 +81,9 @@ class StandInBackend final : public Backend {
       return token && std::ranges::count(layout.tokens, *token) > 0;
     };
     if (holds(fatal_token_)) throw BackendError("the GPU has fallen off the bus");
-    while (holds(hanging_token_) && !std::filesystem::exists(text("RELEASE_FILE"))) usleep(10'000);
+    const std::string release_file = text("RELEASE_FILE");
+    const bool hangs = hanging_token_ ? holds(hanging_token_) : !release_file.empty();
+    while (hangs && !std::filesystem::exists(release_file)) usleep(10'000);
     cpu_->set_step(layout);
   }
 
