@@ -4,6 +4,7 @@ project(outrider VERSION 0.1.0 LANGUAGES CXX)
 option(OUTRIDER_TESTS "Build the tests" ON)
 option(OUTRIDER_KERNELS_ONLY "Build only kernels/ and its selftest, which need no library" OFF)
 option(OUTRIDER_WERROR "Treat compiler warnings as errors" OFF)
+option(OUTRIDER_FUZZ "Instrument everything for libFuzzer; needs clang" OFF)
 set(OUTRIDER_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO for when nvcc is found")
 set(OUTRIDER_SANITIZE "" CACHE STRING "Sanitizers for host code, as -fsanitize takes them")
 

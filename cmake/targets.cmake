@@ -15,6 +15,13 @@ if(OUTRIDER_SANITIZE)
   target_link_options(outrider_options INTERFACE -fsanitize=${OUTRIDER_SANITIZE})
 endif()
 
+if(OUTRIDER_FUZZ)
+  if(NOT CMAKE_CXX_COMPILER_ID MATCHES Clang)
+    message(FATAL_ERROR "OUTRIDER_FUZZ needs clang; tests/fuzz/run sets up such a build")
+  endif()
+  target_compile_options(outrider_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=fuzzer-no-link>")
+endif()
+
 # outrider_library(name SOURCES a.cpp ... [PUBLIC targets...] [PRIVATE targets...])
 function(outrider_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})

@@ -17,7 +17,7 @@ function(outrider_test name)
 endfunction()
 
 foreach(folder config kernels engine engine/formats engine/grammar engine/machine engine/memory engine/text speculative
-               server server/api server/chat server/hub server/monitor)
+               server server/api server/chat server/hub server/monitor fuzz)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
