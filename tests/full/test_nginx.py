@@ -131,5 +131,6 @@ def test_one_event_passes_while_the_stream_is_open(tmp_path):
         proxy.request("GET", "/stream")
         with slow.accept()[0] as upstream:
             upstream.recv(65536)
-            upstream.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n9\r\ndata: a\n\n\r\n")
+            # Not in chunks, since nginx may pass a whole chunk on even when it buffers.
+            upstream.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\ndata: a\n\n")
             assert proxy.getresponse().readline() == b"data: a\n"

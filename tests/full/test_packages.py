@@ -54,7 +54,7 @@ def check_install(prefix, model):
     assert (prefix / "share/doc/outrider/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     assert not (prefix / "include").exists()
     if (BUILD / "liboutrider-cuda.so").exists():
-        report = subprocess.run([program, "inspect", "gpu"], capture_output=True, text=True).stdout
+        report = subprocess.run([program, "inspect", "gpu", "--json"], capture_output=True, text=True).stdout
         assert f"{prefix}/lib/outrider/liboutrider-cuda" in report
 
 
