@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "config/flag_groups.h"
+#include "config/named_templates.h"
 #include "config/words.h"
 
 namespace outrider::config {
@@ -9,15 +10,12 @@ namespace {
 using Value = const FlagValue&;
 using Json = nlohmann::ordered_json;
 
-constexpr const char* kChatMlTemplate =
-    R"({% for m in messages %}{{ '<|im_start|>' ~ m.role ~ '\n' ~ m.content ~ '<|im_end|>\n' }}{% endfor %})"
-    R"({% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %})";
-
 // llama-server also takes the names of formats that it has built in.
 std::string read_template(Value value) {
-  if (value.word() == "chatml") return kChatMlTemplate;
+  if (const std::optional<std::string> source = named_template(value.word())) return *source;
   if (!value.text().empty() && value.text().find('{') == std::string::npos) {
-    value.expect("Jinja text or chatml (a file goes to --chat-template-file, and no flag takes the model's own)");
+    value.expect("Jinja text or one of " + template_names() +
+                 " (a file goes to --chat-template-file, and no flag takes the model's own)");
   }
   return value.text();
 }
@@ -49,7 +47,8 @@ Json preserving_variables(bool preserves) {
 }
 
 void add_template_flags(FlagSet& flags, ChatSettings& settings) {
-  flags.add({"--chat-template", "JINJA", "LLAMA_ARG_CHAT_TEMPLATE", "A template in place of the model's, or chatml",
+  flags.add({"--chat-template", "JINJA", "LLAMA_ARG_CHAT_TEMPLATE",
+             "A template in place of the model's, or a name such as chatml",
              [&](Value value) { settings.template_source = read_template(value); }});
   flags.add({"--chat-template-file", "FILE", "LLAMA_ARG_CHAT_TEMPLATE_FILE", "The same, from a file", [&](Value file) {
                settings.template_source = flags.read_text(file);

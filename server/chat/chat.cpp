@@ -3,13 +3,21 @@
 #include <algorithm>
 
 #include "server/chat/form.h"
-#include "server/chat/named_templates.h"
 #include "server/chat/prompt_writer.h"
 #include "server/chat/reply_rules.h"
 #include "server/chat/reply_splitter.h"
 #include "server/chat/tools.h"
 
 namespace outrider::server {
+
+// A template, or why it cannot be read.
+struct LoadedTemplate {
+  std::string source;
+  std::optional<chat::PromptWriter> writer;
+  std::string fault;
+  std::vector<TokenId> end_tokens;
+};
+
 namespace {
 
 using chat::Calling;
@@ -20,14 +28,6 @@ using Json = nlohmann::ordered_json;
 
 // Put after the last message's text, to find in the rendered prompt where the model should go on.
 constexpr std::string_view kContinuationMark = "OUTRIDER_CONTINUES_HERE";
-
-// A template, or why it cannot be read.
-struct LoadedTemplate {
-  std::string source;
-  std::optional<chat::PromptWriter> writer;
-  std::string fault;
-  std::vector<TokenId> end_tokens;
-};
 
 // A model's matrices may have more rows than its tokenizer has tokens.
 std::string spelling_of(const engine::Tokenizer& tokenizer, std::optional<TokenId> token) {
@@ -47,12 +47,11 @@ std::vector<TokenId> find_end_tokens(const engine::Tokenizer& tokenizer, const c
   return tokens;
 }
 
-LoadedTemplate load_template(const std::string& source, bool may_be_name, const engine::Tokenizer& tokenizer) {
+LoadedTemplate load_template(const std::string& source, const engine::Tokenizer& tokenizer) {
   LoadedTemplate loaded{.source = source};
   try {
-    loaded.writer.emplace(ChatTemplate(may_be_name ? resolve_template(source) : source,
-                                       spelling_of(tokenizer, tokenizer.bos()),
-                                       spelling_of(tokenizer, tokenizer.eos())));
+    loaded.writer.emplace(
+        ChatTemplate(source, spelling_of(tokenizer, tokenizer.bos()), spelling_of(tokenizer, tokenizer.eos())));
     loaded.source = loaded.writer->source();
     loaded.end_tokens = find_end_tokens(tokenizer, loaded.writer->syntax());
   } catch (const TemplateError& error) {
@@ -215,10 +214,9 @@ struct Chat::Impl {
 Chat::Chat(const engine::ModelInfo& model, const engine::Tokenizer& tokenizer, const config::ChatSettings& settings) {
   auto impl = std::make_shared<Impl>(Impl{.tokenizer = tokenizer, .settings = settings});
   const bool is_chosen = !settings.template_source.empty();
-  impl->without_tools = load_template(is_chosen ? settings.template_source : model.chat_template, is_chosen, tokenizer);
-  impl->with_tools = is_chosen || model.tool_chat_template.empty()
-                         ? impl->without_tools
-                         : load_template(model.tool_chat_template, /*may_be_name=*/false, tokenizer);
+  impl->without_tools = load_template(is_chosen ? settings.template_source : model.chat_template, tokenizer);
+  impl->with_tools = is_chosen || model.tool_chat_template.empty() ? impl->without_tools
+                                                                   : load_template(model.tool_chat_template, tokenizer);
   impl->syntax_name = impl->with_tools.writer ? impl->with_tools.writer->syntax().family->name : "plain";
   impl->default_variables = settings.template_variables.empty()
                                 ? Json::object()

@@ -92,11 +92,18 @@ void separate_calls(History& history) {
   history = std::move(separated);
 }
 
-void link_results(History& history) {
-  std::vector<bool> is_linked(history.size());
+void write_lone_results_as_text(History& history) {
+  std::vector<bool> has_call(history.size());
+  for (size_t i = 0; i < history.size(); ++i) {
+    if (history[i].role == "tool" && !has_call[i]) write_result_as_text(history[i]);
+    for (const size_t result : find_results(history, i)) has_call[result] = true;
+  }
+}
+
+void complete_messages(History& history) {
   size_t num_calls = 0;
   for (size_t i = 0; i < history.size(); ++i) {
-    if (history[i].role == "tool" && !is_linked[i]) write_result_as_text(history[i]);
+    if (history[i].role == "assistant" && !history[i].reasoning) history[i].reasoning = "";
     const std::vector<size_t> results = find_results(history, i);
     for (size_t k = 0; k < results.size(); ++k) {
       ToolCall& call = history[i].calls[k];
@@ -104,7 +111,6 @@ void link_results(History& history) {
       if (results[k] == 0) continue;
       history[results[k]].call_id = call.id;
       history[results[k]].name = call.name;
-      is_linked[results[k]] = true;
     }
   }
 }

@@ -16,13 +16,14 @@ void keep_one_system_message(History& history);
 void fold_system_message(History& history);
 // Gives each call a message of its own, followed by its result.
 void separate_calls(History& history);
-// Gives each call an id of nine letters and digits, and each result its call's id and name. A result that answers no
-// call becomes the user's.
-void link_results(History& history);
+// Gives each call an id of nine letters and digits, each result its call's id and name, and each reply some reasoning,
+// if only an empty one.
+void complete_messages(History& history);
 // Joins neighbours of one role, and lets the user speak first.
 void alternate_roles(History& history);
 // Results become the user's text, and calls the assistant's, in Hermes' syntax.
 void write_results_as_text(History& history);
+void write_lone_results_as_text(History& history);  // only those that answer no call
 void write_calls_as_text(History& history);
 // For a template that takes reasoning in one field only, and refuses the markers of channels in any.
 void suit_channels(History& history);

@@ -54,7 +54,11 @@ Json completed_tools(Json tools) {
 
 bool shows(const std::string& rendered, std::string_view part) { return rendered.find(part) != std::string::npos; }
 
-ChatMessage probe_message(const char* role, const char* content = "text") { return {.role = role, .content = content}; }
+ChatMessage probe_message(const std::string& role, const char* content = "text") {
+  ChatMessage message{.role = role, .content = content};
+  if (role == "assistant") message.reasoning = "";  // some templates insist on the field
+  return message;
+}
 
 History probe_calls(int num_calls, const char* arguments = R"({"probed_key": "probed_value"})") {
   History history = {probe_message("user"), probe_message("assistant", "")};
@@ -70,9 +74,12 @@ History probe_calls(int num_calls, const char* arguments = R"({"probed_key": "pr
 }  // namespace
 
 PromptWriter::PromptWriter(ChatTemplate chat_template) : template_(std::move(chat_template)) {
-  shows_tools_ = shows(probe({probe_message("user")}, /*has_tools=*/true), "declared_tool");
-  learn_calls();
-  learn_roles();
+  // One that wants variables which only a request can give is taken to show everything.
+  if (!probe({probe_message("user")}, /*has_tools=*/false).empty()) {
+    shows_tools_ = shows(probe({probe_message("user")}, /*has_tools=*/true), "declared_tool");
+    learn_calls();
+    learn_roles();
+  }
   syntax_ = recognise_syntax(source(), probe(probe_calls(1), /*has_tools=*/true));
 }
 
@@ -95,15 +102,15 @@ void PromptWriter::learn_calls() {
     const std::string rendered = render(probe_calls(1));
     return shows(rendered, "probed_value") && !shows(rendered, "{'probed_key'");  // Python's spelling is not JSON
   };
-  const bool shows_calls = shows_arguments(true, false) || shows_arguments(false, false) ||
-                           shows_arguments(true, true) || shows_arguments(false, true);
-  if (!shows_calls) {
+  shows_calls_ = shows_arguments(true, false) || shows_arguments(false, false) || shows_arguments(true, true) ||
+                 shows_arguments(false, true);
+  if (!shows_calls_) {
     takes_object_arguments_ = true;
     wants_null_beside_calls_ = false;
   }
   const std::string one_call = render(probe_calls(1));
   shows_results_ = shows(one_call, "probed_result");
-  if (!shows_calls) return;
+  if (!shows_calls_) return;
   shows_parallel_calls_ = shows(render(probe_calls(2)), "second_tool");
   takes_string_arguments_ = shows(render(probe_calls(1, "probed_value")), "probed_value");
 
@@ -119,17 +126,20 @@ void PromptWriter::learn_calls() {
 void PromptWriter::learn_roles() {
   const ChatMessage user = probe_message("user");
   const ChatMessage system = probe_message("system", "probed_system");
-  if (probe({user}, /*has_tools=*/false).empty()) return;  // it wants something that only a request can give
   shows_system_ = shows(probe({system, user}, /*has_tools=*/false), system.content);
-  const std::string later =
-      probe({system, user, probe_message("assistant"), probe_message("system", "probed_later"), user}, false);
+  shows_lone_results_ =
+      shows(probe({user, probe_message("tool", "probed_result")}, /*has_tools=*/true), "probed_result");
+  const std::string later = probe(
+      {system, user, probe_message("assistant"), probe_message("system", "probed_later"), user}, /*has_tools=*/false);
   shows_later_system_ = shows(later, system.content) && shows(later, "probed_later");
 }
 
 void PromptWriter::suit(History& history) const {
   if (syntax_.family->layout == Layout::kChannels) suit_channels(history);
   if (!shows_parallel_calls_) separate_calls(history);
+  if (!shows_results_ && !shows_calls_) write_calls_as_text(history);
   if (!shows_results_) write_results_as_text(history);
+  if (!shows_lone_results_) write_lone_results_as_text(history);
   if (!shows_later_system_) keep_one_system_message(history);
   if (!shows_system_) fold_system_message(history);
 }
@@ -183,7 +193,8 @@ ChatPrompt PromptWriter::write(History history, const Json& tools, bool adds_gen
   const Json completed = completed_tools(tools);
   const auto renders_somehow = [&] { return renders(tools) || renders(completed); };
   if (renders(completed)) return *std::move(prompt);
-  link_results(history);
+  write_lone_results_as_text(history);
+  complete_messages(history);
   if (renders_somehow()) return *std::move(prompt);
   keep_one_system_message(history);
   alternate_roles(history);

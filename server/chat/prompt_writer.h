@@ -36,10 +36,12 @@ class PromptWriter {
 
   ChatTemplate template_;
   Syntax syntax_;
-  bool shows_tools_ = false;
+  bool shows_tools_ = true;
   bool shows_system_ = true;
   bool shows_later_system_ = true;
+  bool shows_calls_ = true;
   bool shows_results_ = true;
+  bool shows_lone_results_ = true;  // that answer no call
   bool shows_parallel_calls_ = true;
   bool takes_object_arguments_ = true;
   bool takes_string_arguments_ = true;

@@ -28,36 +28,50 @@ JsonTypes type_named(const Json& name) {
 
 JsonTypes type_of(const Json& value) { return type_named(value.type_name()); }
 
-// The types that a schema's parameters may have. References can form cycles, so the work on each is limited.
+// The types that a schema's parameters may have. References can form cycles and objects are searched from the start, so
+// the work is limited; past that, a parameter may have any type.
 class TypeFinder {
  public:
-  explicit TypeFinder(const Json& root) : root_(root) {}
+  TypeFinder(const Json& root, size_t num_schema_bytes) : root_(root), max_steps_(kStepsPerMember * num_schema_bytes) {}
 
-  void add_parameters(const Json& schema, Tool& tool) {
-    if (!schema.is_object() || !visited_.insert(&schema).second || visited_.size() > kMaxVisits) return;
+  void add_parameters(const Json& schema, Tool& tool, int depth = 0) {
+    if (!may_visit(schema, depth)) return;
     if (const Json& properties = member_of(schema, "properties"); properties.is_object()) {
       for (const auto& [key, property] : properties.get_ref<const Json::object_t&>()) {
-        num_visits_ = 0;
-        tool.parameter_types[key] |= types(property);
+        tool.parameter_types[key] |= types(property, 0);
       }
     }
-    add_parameters(target(schema), tool);
+    add_parameters(target(schema), tool, depth + 1);
     for (const char* keyword : {"allOf", "anyOf", "oneOf"}) {
-      for (const Json& part : member_of(schema, keyword)) add_parameters(part, tool);
+      for (const Json& part : member_of(schema, keyword)) add_parameters(part, tool, depth + 1);
     }
   }
 
  private:
-  static constexpr size_t kMaxVisits = 256;
+  static constexpr int kMaxDepth = 8;
+  static constexpr size_t kStepsPerMember = 64;  // of a schema that is visited; passing over a key is one step
 
-  [[nodiscard]] const Json& target(const Json& schema) const {
+  bool may_visit(const Json& schema, int depth) {
+    if (!schema.is_object() || depth == kMaxDepth || num_steps_ > max_steps_) return false;
+    for (const Json& member : schema) num_steps_ += kStepsPerMember * (1 + member.size());
+    return true;
+  }
+
+  // Not an object if the schema refers to nothing.
+  const Json& target(const Json& schema) {
     const Json& reference = member_of(schema, "$ref");
-    if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with("#/")) return reference;
-    try {
-      return root_.at(Json::json_pointer(reference.get_ref<const std::string&>().substr(1)));
-    } catch (const Json::exception&) {
-      return reference;  // no schema, so it limits nothing
+    if (!reference.is_string()) return member_of(reference, "");
+    std::string_view path = reference.get_ref<const std::string&>();
+    if (!path.starts_with("#/")) return reference;
+    num_steps_ += path.size();
+    const Json* found = &root_;
+    for (path.remove_prefix(1); !path.empty();) {
+      const std::string_view key = path.substr(1, path.find('/', 1) - 1);
+      num_steps_ += found->size();
+      found = &member_of(*found, key);
+      path.remove_prefix(1 + key.size());
     }
+    return *found;
   }
 
   template <typename Function>
@@ -67,21 +81,20 @@ class TypeFinder {
     return all == 0 ? kAnyType : all;
   }
 
-  JsonTypes types(const Json& schema) {
-    if (!schema.is_object() || ++num_visits_ > kMaxVisits) return kAnyType;
-    JsonTypes found = types(target(schema)) & union_over(member_of(schema, "type"), type_named) &
+  JsonTypes types(const Json& schema, int depth) {
+    if (!may_visit(schema, depth)) return kAnyType;
+    const auto inner_types = [&](const Json& part) { return types(part, depth + 1); };
+    JsonTypes found = inner_types(target(schema)) & union_over(member_of(schema, "type"), type_named) &
                       union_over(member_of(schema, "enum"), type_of);
     if (schema.contains("const")) found &= type_of(schema["const"]);
-    for (const char* keyword : {"anyOf", "oneOf"}) {
-      found &= union_over(member_of(schema, keyword), [this](const Json& part) { return types(part); });
-    }
-    for (const Json& part : member_of(schema, "allOf")) found &= types(part);
+    for (const char* keyword : {"anyOf", "oneOf"}) found &= union_over(member_of(schema, keyword), inner_types);
+    for (const Json& part : member_of(schema, "allOf")) found &= inner_types(part);
     return member_of(schema, "nullable") == true ? found | kNullType : found;
   }
 
   const Json& root_;
-  std::set<const Json*> visited_;
-  size_t num_visits_ = 0;
+  size_t max_steps_;
+  size_t num_steps_ = 0;
 };
 
 // Arguments are always an object.
@@ -102,7 +115,7 @@ Tool read_tool(const Json& function) {
   if (tool.name.size() > kMaxToolNameBytes) {
     throw ChatError("A tool's name is longer than " + std::to_string(kMaxToolNameBytes) + " bytes");
   }
-  TypeFinder(parameters).add_parameters(parameters, tool);
+  TypeFinder(parameters, tool.schema.size()).add_parameters(parameters, tool);
   return tool;
 }
 

@@ -204,7 +204,7 @@ TEST_CASE("an error names the flag as it is typed") {
       {"--spec-draft-n-max -1", "--spec-draft-n-max takes"},
       {"--temp 0,6", "--temp takes a number"},
       {"--samplers temperature;top_k", "--samplers takes samplers in the order"},
-      {"--chat-template llama3", "--chat-template takes Jinja text or chatml"},
+      {"--chat-template chatlm", "--chat-template takes Jinja text or one of chatml, command-r"},
       {"--chat-template-file absent", "--chat-template-file cannot read \"absent\": no such file"},
       {"--chat-template-kwargs {a:1}", "--chat-template-kwargs takes a JSON object"},
       {"--chat-template-kwargs " + std::string(100000, '['), "--chat-template-kwargs nests more than 64"},

@@ -1,23 +1,16 @@
-"""Our Jinja gives the same bytes as Python's jinja2, set up as transformers sets it up, and fails where that fails.
-
-OUTRIDER_TEMPLATES names another folder of *.jinja files to try.
-"""
+"""Our Jinja gives the same bytes as Python's jinja2, set up as transformers sets it up, and fails where that fails."""
 
 import datetime
 import itertools
 import json
-import os
 import random
 from pathlib import Path
 
 import jinja2
 import jinja2.ext
 import jinja2.sandbox
-import pytest
-from live_server import SHARED
+from published_templates import for_each_template
 from text_driver import ask, published_folder
-
-TEMPLATES = Path(os.environ.get("OUTRIDER_TEMPLATES", SHARED / "templates"))
 
 
 class GenerationTag(jinja2.ext.Extension):
@@ -151,14 +144,14 @@ def check_chat_template(source):
         {"template": source, "messages": messages, "tools": tools, "add_generation_prompt": opens, "extra": extra}
         for messages, tools, (opens, extra) in itertools.product(conversations(), toolsets, settings)
     ]
+    simple_tools = [tool("find", "Finds", {"word": {"type": "string", "description": "What"}}, ["word"])]
+    requests += [{"template": source, "messages": messages, "tools": simple_tools} for messages in conversations()]
     assert check(requests) >= 20
 
 
-@pytest.mark.parametrize("path", sorted(TEMPLATES.glob("*.jinja")) or [None], ids=lambda path: path and path.stem)
-def test_published_template(path):
-    if path is None:
-        pytest.skip(f"{TEMPLATES} holds no templates")
-    check_chat_template(path.read_text())
+@for_each_template
+def test_published_template(source):
+    check_chat_template(source)
 
 
 def test_smollm2_template():
@@ -248,6 +241,15 @@ def test_whitespace_control():
         )
 
     assert check_snippets(text() + part() + part() + part() for _ in range(1000)) == 1000
+
+
+def test_wordwrap():
+    rng = random.Random(3)
+    words = ["a", "is", "wörd", "well-known", "x-ray", "a-b-cd", "1-2", "unbreakablylong", " ", "\n"]
+    texts = [" ".join(rng.choices(words, k=8)) for _ in range(100)]
+    options = ["", "5", "8, false", "9, true, '|', false", "12", "1"]
+    requests = [{"template": f"{{{{ v|wordwrap({o}) }}}}", "extra": {"v": text}} for o in options for text in texts]
+    assert check(requests) == len(requests)
 
 
 def test_floats_print_as_in_python():

@@ -16,6 +16,11 @@ class RenderError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+class LimitError : public RenderError {
+ public:
+  using RenderError::RenderError;
+};
+
 struct Limits {
   // A step is about the work of evaluating one node. Some templates take time quadratic in the number of messages.
   uint64_t num_steps = 100'000'000;
@@ -35,7 +40,7 @@ class Budget {
 
   static void spend(uint64_t num_steps) {
     if (current != nullptr && (current->num_steps_ += num_steps) > current->limits_.num_steps) {
-      throw RenderError("the template takes too many steps");
+      throw LimitError("the template takes too many steps");
     }
   }
   // For copying, comparing or searching.
@@ -46,7 +51,7 @@ class Budget {
   static void allocate(size_t num_bytes) {
     if (current == nullptr) return;
     if (num_bytes > current->limits_.memory_bytes - current->memory_bytes_) {
-      throw RenderError("the template takes too much memory");
+      throw LimitError("the template takes too much memory");
     }
     spend_on_bytes(num_bytes);
     current->memory_bytes_ += num_bytes;

@@ -19,7 +19,9 @@ struct NamedBuiltin {
 [[nodiscard]] Builtin find_builtin(std::span<const NamedBuiltin> table, std::string_view name);
 [[nodiscard]] Builtin find_filter(std::string_view name);
 [[nodiscard]] Builtin find_sequence_filter(std::string_view name);  // the part of find_filter's that reads sequences
+[[nodiscard]] Builtin find_rare_filter(std::string_view name);      // and the part for web pages and reports
 [[nodiscard]] Builtin find_test(std::string_view name);
+[[nodiscard]] Builtin find_string_method(std::string_view name);
 
 // Both throw RenderError for an unknown name.
 [[nodiscard]] Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments);

@@ -212,8 +212,9 @@ constexpr NamedBuiltin kFilters[] = {
 }  // namespace
 
 Builtin find_filter(std::string_view name) {
-  const Builtin filter = find_builtin(kFilters, name);
-  return filter != nullptr ? filter : find_sequence_filter(name);
+  if (const Builtin filter = find_builtin(kFilters, name)) return filter;
+  if (const Builtin filter = find_sequence_filter(name)) return filter;
+  return find_rare_filter(name);
 }
 
 Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "server/chat/jinja/operators.h"
 #include "server/chat/jinja/printing.h"
 #include "server/chat/jinja/strings.h"
 
@@ -130,19 +131,34 @@ Specifier parse_brace_specifier(const Text& text) {
   return specifier;
 }
 
+// A field's .attribute and [key] parts.
+Value follow_steps(Value value, std::string_view steps) {
+  while (const char opener = take(steps, ".[")) {
+    const std::string_view key = steps.substr(0, steps.find_first_of(opener == '.' ? ".[" : "]"));
+    steps.remove_prefix(key.size());
+    take(steps, "]");
+    std::string_view rest = key;
+    const int index = take_number(rest);
+    value = opener == '.' ? get_attribute(value, Value::string(key))
+                          : get_item(value, rest.empty() ? Value(index) : Value::string(key));
+  }
+  return value;
+}
+
 // `field` is what stands between the braces: name!conversion:specifier.
 Text format_brace_field(const Text& field, const Arguments& arguments, size_t& next_index) {
   const size_t colon = std::min(field.view().find(':'), field.size());
   const std::string_view head = field.view().substr(0, colon);
-  std::string_view name = head.substr(0, head.find('!'));
+  const std::string_view path = head.substr(0, head.find('!'));
+  std::string_view name = path.substr(0, path.find_first_of(".["));
+  const std::string_view steps = path.substr(name.size());
   const size_t index = name.empty() ? next_index++ : static_cast<size_t>(take_number(name));
   const Value* argument = !name.empty()                         ? find_entry(arguments.keywords, Value::string(name))
                           : index < arguments.positional.size() ? &arguments.positional[index]
                                                                 : nullptr;
   if (argument == nullptr) throw RenderError("the format has a field with no argument");
-  const Value value = head.ends_with("!r")   ? repr_of(*argument)
-                      : head.ends_with("!s") ? to_string(*argument)
-                                             : *argument;
+  const Value part = follow_steps(*argument, steps);
+  const Value value = head.ends_with("!r") ? repr_of(part) : head.ends_with("!s") ? to_string(part) : part;
   if (colon + 1 >= field.size()) return to_string(value).text();
   const Specifier specifier = parse_brace_specifier(field.part(colon + 1, field.size()));
   return value.is_number() ? format_number(value, specifier) : format_text(value.text(), specifier, Alignment::kLeft);

@@ -23,7 +23,7 @@ class Interpreter {
       const Budget::Level level;
       evaluator_.set_line(statement.line);
       const Jump jump = std::visit([&](const auto& node) { return run(node, scope, out); }, statement.node);
-      if (out.size() > max_output_bytes_) throw RenderError("the template's output is too long");
+      if (out.size() > max_output_bytes_) throw LimitError("the template's output is too long");
       if (jump != Jump::kNone) return jump;
     }
     return Jump::kNone;
@@ -196,8 +196,9 @@ Rendering render(const Body& body, const std::function<Entries()>& make_variable
     interpreter.emplace(limits.output_bytes).execute(body, scope, out);
     return {std::string(out.view()), {out.input_ranges().begin(), out.input_ranges().end()}};
   } catch (const RenderError& error) {
-    if (!interpreter) throw server::TemplateError(error.what());
-    throw_at_line(interpreter->line(), error.what());
+    const std::string message = interpreter ? at_line(interpreter->line(), error.what()) : error.what();
+    if (dynamic_cast<const LimitError*>(&error) != nullptr) throw server::TemplateLimitError(message);
+    throw server::TemplateError(message);
   }
 }
 

@@ -243,8 +243,10 @@ class Lexer {
 
 std::vector<Token> tokenize(std::string_view source) { return Lexer(normalize_lines(source)).run(); }
 
-void throw_at_line(int line, std::string_view message) {
-  throw server::TemplateError("line " + std::to_string(line) + ": " + std::string(message));
+std::string at_line(int line, std::string_view message) {
+  return "line " + std::to_string(line) + ": " + std::string(message);
 }
+
+void throw_at_line(int line, std::string_view message) { throw server::TemplateError(at_line(line, message)); }
 
 }  // namespace outrider::jinja

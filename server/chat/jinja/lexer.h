@@ -30,6 +30,7 @@ struct Token {
 // The last token is kEnd. Throws TemplateError.
 [[nodiscard]] std::vector<Token> tokenize(std::string_view source);
 
+[[nodiscard]] std::string at_line(int line, std::string_view message);
 [[noreturn]] void throw_at_line(int line, std::string_view message);
 
 }  // namespace outrider::jinja

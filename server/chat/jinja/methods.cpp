@@ -1,151 +1,26 @@
-// The methods of strings, lists and dictionaries.
+// Attributes, and the methods of lists and dictionaries.
 #include <algorithm>
 
 #include "server/chat/jinja/builtins.h"
-#include "server/chat/jinja/formatting.h"
 #include "server/chat/jinja/operators.h"
-#include "server/chat/jinja/printing.h"
 
 namespace outrider::jinja {
 namespace {
 
 using Type = Value::Type;
 
-Value list_of(MeteredVector<Text> parts) {
-  List items;
-  for (Text& part : parts) items.emplace_back(std::move(part));
-  return items;
-}
-
-template <Sides kSides>
-Value strip_method(const Value& self, const Arguments& arguments) {
-  return strip(self, arguments, kSides);
-}
-
-template <LetterCase kCase>
-Value case_method(const Value& self, const Arguments& arguments) {
-  arguments.expect_none();
-  return {change_case(self.text(), kCase), self.is_markup()};
-}
-
-template <auto kSplit>
-Value split_method(const Value& self, const Arguments& arguments) {
-  const auto [separator, max_splits] = arguments.bind({"sep", "maxsplit"});
-  return list_of(
-      kSplit(self.text(), is_given(separator) ? &separator->text() : nullptr, max_splits.value_or(-1).integer()));
-}
-
-template <Alignment kAlignment>
-Value pad_method(const Value& self, const Arguments& arguments) {
-  const auto [width, fill] = arguments.bind({"width", "fillchar"}, 1);
-  return pad(self.text(), width->integer(), kAlignment, fill ? fill->text() : Text(" "));
-}
-
-template <CharacterClass kClass>
-Value all_in_class(const Value& self, const Arguments& arguments) {
-  arguments.expect_none();
-  // islower and isupper look only at characters that have case.
-  constexpr bool kOnlyCased = kClass == CharacterClass::kLower || kClass == CharacterClass::kUpper;
-  bool any = false;
-  bool all = true;
-  for_each_character(self.view(), [&](char32_t code, size_t, size_t) {
-    if (kOnlyCased && !is_in_class(code, CharacterClass::kCased)) return;
-    any = true;
-    all = all && is_in_class(code, kClass);
-  });
-  return any && all;
-}
-
-// The arguments (part, start, end) of the methods that search.
-struct Search {
-  Search(const Value& self, const Arguments& arguments) : within(self) {
-    const auto [sought, start, end] = arguments.bind({"sub", "start", "end"}, 1);
-    part = *sought;
-    if (start || end)
-      within = get_slice(self, start.value_or(Value::none()), end.value_or(Value::none()), Value::none());
-    if (is_given(start)) num_skipped_characters = get_slice(self, Value::none(), *start, Value::none()).length();
-  }
-
-  Value part;
-  Value within;
-  size_t num_skipped_characters = 0;
-};
-
-template <bool kAtEnd>
-Value has_affix(const Value& self, const Arguments& arguments) {
-  const Search search(self, arguments);
-  const List affixes = search.part.is_tuple() ? search.part.items() : List(1, search.part);
-  return std::any_of(affixes.begin(), affixes.end(), [&](const Value& affix) {
-    Budget::spend_on_bytes(affix.text().size());
-    return kAtEnd ? search.within.view().ends_with(affix.view()) : search.within.view().starts_with(affix.view());
-  });
-}
-
-template <bool kAtEnd>
-Value remove_affix(const Value& self, const Arguments& arguments) {
-  const size_t num_bytes = arguments.only("affix").text().size();
-  if (!has_affix<kAtEnd>(self, arguments).is_true()) return self;
-  return kAtEnd ? self.text().part(0, self.text().size() - num_bytes) : self.text().part(num_bytes, self.text().size());
-}
-
-template <bool kFromRight, bool kMustExist>
-Value find_method(const Value& self, const Arguments& arguments) {
-  const Search search(self, arguments);
-  const std::string_view text = search.within.view();
-  const size_t position = kFromRight ? find_last(text, search.part.view()) : find(text, search.part.view());
-  if (position != kNotFound) return search.num_skipped_characters + count_characters(text.substr(0, position));
-  if (kMustExist) throw RenderError("the substring was not found");
-  return -1;
-}
-
-Value count_in_string(const Value& self, const Arguments& arguments) {
-  const Search search(self, arguments);
-  if (search.part.text().empty()) return search.within.length() + 1;
-  return split(search.within.text(), &search.part.text(), -1).size() - 1;
-}
-
-template <bool kFromRight>
-Value partition(const Value& self, const Arguments& arguments) {
-  const Value separator = arguments.only("sep");
-  MeteredVector<Text> parts = (kFromRight ? split_from_right : split)(self.text(), &separator.text(), 1);
-  if (parts.size() == 2) return {List{std::move(parts[0]), separator, std::move(parts[1])}, SequenceKind::kTuple};
-  return {kFromRight ? List{Text(), Text(), self} : List{self, Text(), Text()}, SequenceKind::kTuple};
-}
-
-Value join_method(const Value& self, const Arguments& arguments) {
-  const Value all = arguments.only("iterable").iterated();
-  for (const Value& item : all.items()) {
-    if (!item.is_string()) item.throw_expected("a string to join");
-  }
-  return join(all.items(), self.text());
-}
-
-Value replace_method(const Value& self, const Arguments& arguments) {
-  const auto [old_part, new_part, count] = arguments.bind({"old", "new", "count"}, 2);
-  return replace(self, *old_part, *new_part, count);
-}
-
-Value splitlines(const Value& self, const Arguments& arguments) {
-  return list_of(split_lines(self.text(), is_true(arguments.bind({"keepends"})[0])));
-}
-
-Value zfill(const Value& self, const Arguments& arguments) {
-  const Text& text = self.text();
-  const int num_signs = self.view().starts_with('-') || self.view().starts_with('+') ? 1 : 0;
-  const int64_t width = std::max<int64_t>(arguments.only("width").integer(), 0);
-  return text.part(0, num_signs)
-      .append(pad(text.part(num_signs, text.size()), width - num_signs, Alignment::kRight, Text("0")));
-}
-
-Value format(const Value& self, const Arguments& arguments) { return format_with_braces(self.text(), arguments); }
-
 Value count_in_list(const Value& self, const Arguments& arguments) {
   return std::count(self.items().begin(), self.items().end(), arguments.only("value"));
 }
 
 Value index_in_list(const Value& self, const Arguments& arguments) {
-  const auto item = std::find(self.items().begin(), self.items().end(), arguments.only("value"));
-  if (item == self.items().end()) throw RenderError("the value is not in the list");
+  const auto [value, start, stop] = arguments.bind({"value", "start", "stop"}, 1);
+  const auto num_before = [&](const Value& bound) {
+    return std::ssize(get_slice(self, Value::none(), bound, Value::none()).items());
+  };
+  const auto end = self.items().begin() + num_before(stop.value_or(Value::none()));
+  const auto item = std::find(std::min(self.items().begin() + num_before(start.value_or(0)), end), end, *value);
+  if (item == end) throw RenderError("the value is not in the list");
   return item - self.items().begin();
 }
 
@@ -160,6 +35,14 @@ Value get(const Value& self, const Arguments& arguments) {
   return value != nullptr ? *value : fallback.value_or(Value::none());
 }
 
+Value fromkeys(const Value& /*self*/, const Arguments& arguments) {
+  const auto [keys, value] = arguments.bind({"iterable", "value"}, 1);
+  const Value all = keys->iterated();
+  Entries entries;
+  for (const Value& key : all.items()) set_entry(entries, key, value.value_or(Value::none()));
+  return entries;
+}
+
 template <size_t kSide>
 Value keys_or_values(const Value& self, const Arguments& arguments) {
   arguments.expect_none();
@@ -168,52 +51,18 @@ Value keys_or_values(const Value& self, const Arguments& arguments) {
   return {std::move(side), SequenceKind::kView};
 }
 
-Value items(const Value& self, const Arguments& arguments) {
+Value items_method(const Value& self, const Arguments& arguments) {
   arguments.expect_none();
   return {item_pairs(self), SequenceKind::kView};
 }
 
-constexpr NamedBuiltin kStringMethods[] = {
-    {"capitalize", case_method<LetterCase::kCapitalized>},
-    {"center", pad_method<Alignment::kCenterMethod>},
-    {"count", count_in_string},
-    {"endswith", has_affix<true>},
-    {"find", find_method<false, false>},
-    {"format", format},
-    {"index", find_method<false, true>},
-    {"isalnum", all_in_class<CharacterClass::kLetterOrDigit>},
-    {"isalpha", all_in_class<CharacterClass::kLetter>},
-    {"isdecimal", all_in_class<CharacterClass::kDigit>},
-    {"isdigit", all_in_class<CharacterClass::kDigit>},
-    {"islower", all_in_class<CharacterClass::kLower>},
-    {"isspace", all_in_class<CharacterClass::kSpace>},
-    {"isupper", all_in_class<CharacterClass::kUpper>},
-    {"join", join_method},
-    {"ljust", pad_method<Alignment::kLeft>},
-    {"lower", case_method<LetterCase::kLower>},
-    {"lstrip", strip_method<Sides::kLeft>},
-    {"partition", partition<false>},
-    {"removeprefix", remove_affix<false>},
-    {"removesuffix", remove_affix<true>},
-    {"replace", replace_method},
-    {"rfind", find_method<true, false>},
-    {"rindex", find_method<true, true>},
-    {"rjust", pad_method<Alignment::kRight>},
-    {"rpartition", partition<true>},
-    {"rsplit", split_method<split_from_right>},
-    {"rstrip", strip_method<Sides::kRight>},
-    {"split", split_method<split>},
-    {"splitlines", splitlines},
-    {"startswith", has_affix<false>},
-    {"strip", strip_method<Sides::kBoth>},
-    {"title", case_method<LetterCase::kTitleMethod>},
-    {"upper", case_method<LetterCase::kUpper>},
-    {"zfill", zfill},
-};
 // As in transformers' sandbox, methods that would change a list or a dictionary, such as append, are undefined.
+// They still hide an item of their name.
+constexpr std::string_view kRefusedMethods[] = {"clear", "pop", "popitem", "setdefault", "update"};
 constexpr NamedBuiltin kListMethods[] = {{"copy", copy}, {"count", count_in_list}, {"index", index_in_list}};
 constexpr NamedBuiltin kDictionaryMethods[] = {
-    {"copy", copy}, {"get", get}, {"items", items}, {"keys", keys_or_values<0>}, {"values", keys_or_values<1>}};
+    {"copy", copy},          {"fromkeys", fromkeys},      {"get", get},
+    {"items", items_method}, {"keys", keys_or_values<0>}, {"values", keys_or_values<1>}};
 
 }  // namespace
 
@@ -228,32 +77,14 @@ std::optional<Value> find_attribute(const Value& value, const Value& name) {
   if (value.is(SequenceKind::kGroup) && (name.view() == "grouper" || name.view() == "list")) {
     return value.items()[name.view() == "list" ? 1 : 0];
   }
-  std::span<const NamedBuiltin> methods;
-  if (value.is_string()) methods = kStringMethods;
-  if (value.is_indexable_sequence()) methods = kListMethods;
-  if (value.is(Type::kDictionary)) methods = kDictionaryMethods;
-  const Builtin method = find_builtin(methods, name.view());
-  return method == nullptr ? std::nullopt : std::optional(make_function(method, value));
-}
-
-Value join(const List& items, const Text& separator) {
-  Budget::spend(items.size());
-  Text text;
-  for (const Value& item : items) {
-    if (&item != items.data()) text.append(separator);
-    append_str(text, item);
+  Builtin method = nullptr;
+  if (value.is_string()) method = find_string_method(name.view());
+  if (value.is_indexable_sequence()) method = find_builtin(kListMethods, name.view());
+  if (value.is(Type::kDictionary)) {
+    if (std::ranges::count(kRefusedMethods, name.view()) > 0) return Value::missing(name);
+    method = find_builtin(kDictionaryMethods, name.view());
   }
-  return text;
-}
-
-Value strip(const Value& string, const Arguments& arguments, Sides sides) {
-  const auto [characters] = arguments.bind({"chars"});
-  const auto [begin, end] = stripped_range(string.view(), sides, is_given(characters) ? &characters->text() : nullptr);
-  return end - begin == string.text().size() ? string : Value(string.text().part(begin, end), string.is_markup());
-}
-
-Value replace(const Value& string, const Value& old_part, const Value& new_part, const std::optional<Value>& count) {
-  return replace(string.text(), old_part.text(), new_part.text(), is_given(count) ? count->integer() : -1);
+  return method == nullptr ? std::nullopt : std::optional(make_function(method, value));
 }
 
 List item_pairs(const Value& dictionary) {

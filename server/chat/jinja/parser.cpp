@@ -62,6 +62,7 @@ class Parser : private ExpressionParser {
     if (tag.text == "call") return parse_call();
     if (tag.text == "with") return parse_with();
     if (tag.text == "generation") return With{{}, parse_last_block("endgeneration")};
+    if (tag.text == "block") return parse_named_block();
     if (tag.text == "print") return Print{parse_expression()};
     if (tag.text != "break" && tag.text != "continue") throw_at_line(tag.line, "unexpected tag '" + tag.text + "'");
     if (!in_loop_) throw_at_line(tag.line, "'" + tag.text + "' is outside a loop");
@@ -150,6 +151,15 @@ class Parser : private ExpressionParser {
       node.assignments.push_back({std::move(target), parse_expression()});
     }
     node.body = parse_last_block("endwith");
+    return node;
+  }
+
+  // No template can extend another, so a block is rendered where it stands.
+  With parse_named_block() {
+    const Value name = expect_name();
+    accept("scoped");
+    With node{{}, parse_last_block("endblock")};
+    accept(name.view());
     return node;
   }
 

@@ -1,7 +1,5 @@
 #include "server/chat/jinja/printing.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -45,8 +43,7 @@ void append_string_repr(Text& out, const Text& text) {
   const std::string letters = "\\nrt" + quote;
   out.append(quote).append(rewrite_characters(text, [&](char32_t code, std::string& bytes) {
     if (escape_with_letter(code, specials, letters, bytes)) return;
-    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-    if (code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS)) return;
+    if (is_in_class(code, CharacterClass::kPrintable)) return;
     bytes = code < 0x100     ? hex_escape('x', 2, code)
             : code < 0x10000 ? hex_escape('u', 4, code)
                              : hex_escape('U', 8, code);

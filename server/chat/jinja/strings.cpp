@@ -79,6 +79,10 @@ bool is_in_class(char32_t code, CharacterClass character_class) {
   switch (character_class) {
     case CharacterClass::kDigit:
       return category == UTF8PROC_CATEGORY_ND;
+    case CharacterClass::kNumeral:
+      return within(UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+    case CharacterClass::kPrintable:
+      return code == ' ' || within(UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO);
     case CharacterClass::kLetter:
       return within(UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO);
     case CharacterClass::kLetterOrDigit:
@@ -90,6 +94,13 @@ bool is_in_class(char32_t code, CharacterClass character_class) {
     default:
       return within(UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT);
   }
+}
+
+std::string character_of(int64_t code) {
+  if (code < 0 || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) throw RenderError("a number is no character");
+  std::string bytes;
+  engine::append_utf8(bytes, static_cast<char32_t>(code));
+  return bytes;
 }
 
 size_t count_characters(std::string_view text) {
@@ -222,6 +233,9 @@ Text repeat(const Text& text, int64_t count) {
 Text change_case(const Text& text, LetterCase letter_case) {
   bool starts_word = true;
   return rewrite_characters(text, [&](char32_t code, std::string& bytes) {
+    if (letter_case == LetterCase::kSwapped) {
+      return set_case(code, is_in_class(code, CharacterClass::kLower), /*starts_word=*/false, bytes);
+    }
     const bool is_uniform = letter_case == LetterCase::kLower || letter_case == LetterCase::kUpper;
     const bool upper = is_uniform ? letter_case == LetterCase::kUpper : starts_word;
     set_case(code, upper, !is_uniform && letter_case != LetterCase::kTitleFilter, bytes);

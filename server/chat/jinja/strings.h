@@ -12,9 +12,11 @@ namespace outrider::jinja {
 
 inline constexpr size_t kNotFound = std::string_view::npos;
 
-enum class CharacterClass { kSpace, kDigit, kLetter, kLetterOrDigit, kLower, kUpper, kCased };
+enum class CharacterClass { kSpace, kDigit, kNumeral, kPrintable, kLetter, kLetterOrDigit, kLower, kUpper, kCased };
 [[nodiscard]] bool is_in_class(char32_t code, CharacterClass character_class);
 
+// Throws RenderError for a number that is no character.
+[[nodiscard]] std::string character_of(int64_t code);
 [[nodiscard]] size_t count_characters(std::string_view text);
 // Where a character starts, or the text's size if it has fewer.
 [[nodiscard]] size_t position_of_character(std::string_view text, size_t index);
@@ -39,7 +41,7 @@ enum class Sides { kLeft, kRight, kBoth };
 [[nodiscard]] Text repeat(const Text& text, int64_t count);
 
 // str.title starts a word after any character without case; the title filter only after a space, dash or bracket.
-enum class LetterCase { kLower, kUpper, kCapitalized, kTitleMethod, kTitleFilter };
+enum class LetterCase { kLower, kUpper, kCapitalized, kTitleMethod, kTitleFilter, kSwapped };
 [[nodiscard]] Text change_case(const Text& text, LetterCase letter_case);
 
 // str.center and the format specifier ^ round to different sides.

@@ -102,7 +102,7 @@ struct CallBlock {
   Expression call;
 };
 
-// {% with %}, and {% generation %}, which only marks the assistant's text for training.
+// {% with %}, {% block %}, and {% generation %}, which only marks the assistant's text for training.
 struct With {
   std::vector<Assignment> assignments;
   Body body;

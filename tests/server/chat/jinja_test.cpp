@@ -60,6 +60,11 @@ TEST_CASE("time, memory, output and recursion are limited") {
   CHECK(run(times + "{% set ns.v = [ns.v].count %}{% endfor %}") == "line 1: a value nests too deeply");
 }
 
+TEST_CASE("a limit is told apart from a refusal") {
+  const auto no_variables = [] { return Entries(); };
+  CHECK_THROWS_AS(render(parse("{{ 'a' * 10 ** 18 }}"), no_variables, kSmallLimits), server::TemplateLimitError);
+}
+
 TEST_CASE("a source's size and nesting are limited") {
   for (const std::string& source :
        {"{{ " + repeated("(", 9000), "{{ " + repeated("-", 9000), "{{ " + repeated("not ", 9000),

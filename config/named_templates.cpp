@@ -1,12 +1,14 @@
-#include "server/chat/named_templates.h"
+#include "config/named_templates.h"
 
 #include <algorithm>
 #include <array>
 
-#include "server/chat/template_error.h"
-
-namespace outrider::server {
+namespace outrider::config {
 namespace {
+
+constexpr const char* kChatMlTemplate =
+    R"({% for m in messages %}{{ '<|im_start|>' ~ m.role ~ '\n' ~ m.content ~ '<|im_end|>\n' }}{% endfor %})"
+    R"({% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %})";
 
 // The text around a message's content. All are Jinja string literals without their quotes.
 struct Frame {
@@ -14,7 +16,7 @@ struct Frame {
   std::string_view after;
 };
 
-// A role without a frame is left out, and PromptWriter then gives its text to the user.
+// A role without a frame is left out, and the chat then gives its text to the user.
 struct TurnFormat {
   std::string_view name;
   Frame system;
@@ -96,21 +98,16 @@ std::string jinja_for(const TurnFormat& format) {
 
 }  // namespace
 
-std::string resolve_template(std::string_view name_or_source) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (name_or_source.starts_with(kByteOrderMark)) name_or_source.remove_prefix(kByteOrderMark.size());
-  if (name_or_source.find('{') != std::string_view::npos) return std::string(name_or_source);
-
-  std::string name;
-  for (const char byte : name_or_source.substr(0, 100)) {
-    if (byte > ' ') name += byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
-  }
-  if (name == "chatml") return "";  // ChatTemplate's own
+std::optional<std::string> named_template(std::string_view name) {
+  if (name == "chatml") return kChatMlTemplate;
   const auto format = std::ranges::find(kTurnFormats, name, &TurnFormat::name);
-  if (format != kTurnFormats.end()) return jinja_for(*format);
-  std::string names = "chatml";
-  for (const TurnFormat& known : kTurnFormats) (names += ", ") += known.name;
-  throw TemplateError("'" + name + "' is neither Jinja nor one of these names: " + names);
+  return format == kTurnFormats.end() ? std::nullopt : std::optional(jinja_for(*format));
 }
 
-}  // namespace outrider::server
+std::string template_names() {
+  std::string names = "chatml";
+  for (const TurnFormat& format : kTurnFormats) (names += ", ") += format.name;
+  return names;
+}
+
+}  // namespace outrider::config
