@@ -42,7 +42,10 @@ ChatMessage read_chat_message(const Field& field) {
 }
 
 // `functions` and `function_call` came before tools. Such a client reads its one call from another field.
-bool uses_functions(const Field& body) { return body["functions"] && !body["tools"]; }
+bool uses_functions(const Field& body) {
+  const Field tools = body["tools"];
+  return body["functions"] && (!tools || tools.array_size() == 0);
+}
 
 const Json& read_function(const Field& function) {
   std::ignore = read_tool_name(function["name"]);

@@ -70,6 +70,7 @@ class StreamedReply final : public http::EventStream {
 
   void interrupt(int status, const std::string& message, std::string& events) override {
     if (!std::exchange(is_open_, true)) run_.format().open_stream(run_.completion(), events);
+    run_.note_failure();
     run_.format().fail_stream(ApiError(status, message), events);
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "server/api/prompts.h"
 
@@ -19,9 +20,10 @@ const std::string& name_of_tool(const Json& tool) {
 }
 
 PreparedChat prepare_chat(const Service& service, const ChatRequest& chat) {
-  if (const std::string& fault = service.chat->fault(); !fault.empty()) throw ApiError(501, fault);
   try {
     return service.chat->prepare(chat);
+  } catch (const UnreadableTemplate& error) {
+    throw ApiError(501, error.what());
   } catch (const ChatError& error) {
     throw ApiError(400, error.what());
   }

@@ -25,6 +25,8 @@ class Run {
   // Takes what the engine has, and returns whether all is done. `events` is null unless the reply is a stream.
   // Throws ApiError, which ends the run.
   bool advance(std::string* events);
+  // The server ends the run, and not its client.
+  void note_failure() { has_failed_ = true; }
 
   [[nodiscard]] const Completion& completion() const { return completion_; }
   [[nodiscard]] ReplyFormat& format() const { return *format_; }

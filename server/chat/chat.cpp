@@ -230,11 +230,11 @@ const std::string& Chat::template_source() const { return impl_->without_tools.s
 const std::string& Chat::syntax_name() const { return impl_->syntax_name; }
 
 PreparedChat Chat::prepare(const ChatRequest& request) const {
-  if (!fault().empty()) throw ChatError(fault());
+  if (!fault().empty()) throw UnreadableTemplate(fault());
   if (request.messages.empty()) throw ChatError("The conversation has no messages");
   const bool offers_tools = !request.tools.empty() && request.tool_choice != ToolChoice::kNone;
   const LoadedTemplate& loaded = offers_tools ? impl_->with_tools : impl_->without_tools;
-  if (!loaded.writer) throw ChatError(loaded.fault);
+  if (!loaded.writer) throw UnreadableTemplate(loaded.fault);
 
   const config::ChatSettings& settings = impl_->settings;
   auto plan = std::make_shared<ReplyPlan>(

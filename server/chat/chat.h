@@ -25,6 +25,12 @@ class ChatError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The fault is the model's and not the request's: the template that this conversation needs cannot be read.
+class UnreadableTemplate : public ChatError {
+ public:
+  using ChatError::ChatError;
+};
+
 enum class ToolChoice : uint8_t { kAuto, kNone, kRequired, kNamed };
 
 struct ChatRequest {

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tiny_model import END_OF_TURN, FIRST_WORD
+from tiny_model import END_OF_TEXT, END_OF_TURN, FIRST_WORD
 
 TEMPLATE = Path(__file__).with_name("agent.jinja")
 SCHEMA = {
@@ -17,7 +17,7 @@ NAMES = ["weather", "weather_at"]
 _WORDS = dict.fromkeys(map(str, range(FIRST_WORD)), -100)
 # Words where the model is free. It ends as soon as it may, or never.
 ENDING = {"temperature": 0, "logit_bias": _WORDS | {str(END_OF_TURN): 100}}
-TALKING = {"temperature": 0, "logit_bias": _WORDS | {str(END_OF_TURN): -1000}}
+TALKING = {"temperature": 0, "logit_bias": _WORDS | {str(END_OF_TEXT): -1000, str(END_OF_TURN): -1000}}
 THINK_BRIEFLY = {"reasoning_budget_tokens": 3}
 
 

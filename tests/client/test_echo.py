@@ -4,6 +4,8 @@ import openai
 import pytest
 from tiny_model import END_OF_TURN, PROMPT, complete
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of the whole route
+
 REQUEST = {"model": "any", "temperature": 0, "echo": True, "logprobs": 2}
 
 

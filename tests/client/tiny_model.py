@@ -2,7 +2,7 @@
 
 CONTEXT_TOKENS, MAX_SEQUENCES = 2048, 3
 VOCAB_SIZE = 1024
-START_OF_TURN, END_OF_TURN = 257, 258
+END_OF_TEXT, START_OF_TURN, END_OF_TURN = 256, 257, 258
 FIRST_WORD = 260  # ids below 256 are bytes, and from here on they are " a", " b", ...
 ONLY_WORDS = [[token, False] for token in range(FIRST_WORD)]
 PROMPT = [300, 417, 522, 901, 333]
