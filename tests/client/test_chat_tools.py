@@ -187,9 +187,11 @@ AWKWARD_HISTORY = [
     {"role": "system", "content": "Be brief."},
     QUESTION,
 ]
+ABSENT = pytest.param(SHARED / "templates", marks=pytest.mark.skip(reason=f"{SHARED} has no templates"))
+PUBLISHED = sorted((SHARED / "templates").glob("*.jinja")) or [ABSENT]
 
 
-@pytest.mark.parametrize("template", [TEMPLATE, *sorted(SHARED.glob("templates/*.jinja"))], ids=lambda path: path.stem)
+@pytest.mark.parametrize("template", [TEMPLATE, *PUBLISHED], ids=lambda path: path.stem)
 def test_a_call_follows_an_awkward_history_in_every_syntax(model, template):
     tools = [{"type": "function", "function": function | {"description": "Rain"}} for function in FUNCTIONS]
     with LiveServer("-m", model, "-c", 8192, "-t", 1, "--chat-template-file", template) as live:

@@ -79,7 +79,7 @@ def exact_client(model):
 def test_chat_stream_accumulates_to_the_whole_reply(exact_client):
     client = exact_client
     fields = OPTIONS | {"messages": MESSAGES, "n": 2, "seed": 4, "temperature": 2, "logprobs": True, "top_logprobs": 2}
-    fields["stop"] = "never"
+    fields |= {"stop": "never", "extra_body": {"cache_prompt": False}}  # or the second would count cached tokens
     whole = client.chat.completions.create(**fields)
     state = openai.lib.streaming.chat.ChatCompletionStreamState()
     for chunk in client.chat.completions.create(**fields, stream=True, stream_options={"include_usage": True}):

@@ -94,7 +94,7 @@ def test_parallel_calls_stream_as_they_come_whole(agent):
     fields = {"tools": TOOLS, "tool_choice": "required", "max_output_tokens": 230}
     whole, streamed = create(agent, TALKING, **fields), stream(agent, TALKING, **fields)
     assert list(map(text_of, streamed.output)) == list(map(text_of, whole.output))
-    assert len({item.call_id for item in whole.output[1:]}) >= 2
+    assert len({item.call_id for item in whole.output if item.type == "function_call"}) >= 2
     assert len(create(agent, TALKING, **fields, parallel_tool_calls=False).output) == 2
 
 

@@ -13,7 +13,7 @@ lm_eval, datasets = pytest.importorskip("lm_eval"), pytest.importorskip("dataset
 tasks = pytest.importorskip("lm_eval.tasks")
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Both sides compute in FP32 from the same BF16 weights. Only our keys and values are rounded, to FP16.
+# Of a whole answer. transformers computes in FP32, and the server rounds to FP16 in places.
 MAX_LOGLIKELIHOOD_ERROR = 0.05
 # The first answer is the right one.
 QUESTIONS = [
