@@ -3,7 +3,7 @@
 # choice of kernels, but neither speed nor faults of memory order. Needs g++-aarch64-linux-gnu and qemu-user.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-build=build-aarch64
+build='build-aarch64'
 
 cmake -S . -B "$build" -G Ninja --log-level=WARNING --toolchain cmake/aarch64-linux-gnu.cmake \
   -DOUTRIDER_KERNELS_ONLY=ON -DOUTRIDER_WERROR=ON -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG "$@"
@@ -29,4 +29,4 @@ selftest neoverse-n1 65536 cpu-neon
 echo "ARMv8.0, which must fall back:"
 refusal=$(selftest cortex-a53 4096 cpu-neon 2>&1) || true
 [[ $refusal == *"choose from cuda, cpu, cpu-portable" ]] || fail "It was offered NEON kernels: $refusal"
-selftest cortex-a53 4096 cpu
+selftest cortex-a53 4096 cpu Q # the quantised products; the native selftest covers the rest of this code

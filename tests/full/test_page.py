@@ -19,6 +19,11 @@ Keys = webdriver.Keys
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=2</script> &amp; **é🙂**'
 FLAGS = ["-c", 2048, "-t", 1]
+# The page has no such option, and a random model may end its turn at any time.
+BAN_END_TOKENS = """
+    const send = fetch;
+    window.fetch = (url, request) => send(url, {...request, body: request.body?.replace("{", '{"ignore_eos":true,')});
+"""
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +147,7 @@ def test_two_turns_by_keyboard_read_as_through_the_api(page, server):
         reply = server.post("/v1/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": 12})
         messages.append(reply["choices"][0]["message"])
     assert page.texts(".content") == [message["content"] for message in messages[1:]]
-    assert page.texts(".note")[-1].startswith("12 tokens")
+    assert page.texts(".note")[-1].startswith(f"{reply['usage']['completion_tokens']} tokens")
     page.find("#new-chat").click()
     assert page.texts("article") == []
 
@@ -177,9 +182,9 @@ def test_a_refusal_is_shown_and_the_question_comes_back(page, server):
 
 @pytest.mark.parametrize("how", ["button", "key"])
 def test_stopping_ends_the_work(page, model, how):
-    # Greedy, this model never ends its turn, and could go on for hours.
-    with LiveServer("-m", model, "-c", 131072, "-t", 1, "--temp", 0, "--metrics") as endless:
+    with LiveServer("-m", model, "-c", 65536, "-t", 1, "--metrics") as endless:
         page.open(endless.url)
+        page.browser.execute_script(BAN_END_TOKENS)
         page.press("go", Keys.ENTER)
         wait_until(lambda: page.texts(".assistant .content") != [""], "a token")
         page.find("#stop").click() if how == "button" else page.press(Keys.ESCAPE)

@@ -15,16 +15,23 @@ function followEnd(change) {
   if (wasAtEnd) scroller.scrollTop = scroller.scrollHeight;
 }
 
+// Adds only what is new, which keeps a selection in the rest.
+function extendText(view, whole) {
+  if (whole && !view.firstChild) view.append("");
+  view.firstChild?.appendData(whole.slice(view.firstChild.length));
+}
+
 // One message and its place on the page.
 class Turn {
   #view = fromTemplate("turn");
+  #frame = null;
 
   constructor(role, content = "") {
-    this.message = { role, content: "" };
+    this.message = { role, content };
     this.#view.className = role;
     this.#view.setAttribute("aria-label", role === "user" ? "You" : "Model");
     byId("turns").append(this.#view);
-    this.add({ content });
+    this.draw();
   }
 
   get isEmpty() {
@@ -39,19 +46,23 @@ class Turn {
     followEnd(() => (this.#view.querySelector(".note").textContent = text));
   }
 
+  // Drawn once a frame. A layout for every token would let a fast model freeze the page.
   add({ content, reasoning_content: reasoning }) {
+    if (reasoning) this.message.reasoning_content = (this.message.reasoning_content ?? "") + reasoning;
+    this.message.content += content ?? "";
+    this.#frame ??= requestAnimationFrame(() => this.draw());
+  }
+
+  draw() {
+    this.#frame = null;
+    const { content, reasoning_content: reasoning = "" } = this.message;
     const reasoningView = this.#view.querySelector(".reasoning");
+    const contentView = this.#view.querySelector(".content");
     followEnd(() => {
-      if (reasoning) {
-        this.message.reasoning_content = (this.message.reasoning_content ?? "") + reasoning;
-        reasoningView.hidden = false;
-        reasoningView.lastElementChild.append(reasoning);
-      }
-      if (content) {
-        if (!this.message.content) reasoningView.open = false;
-        this.message.content += content;
-        this.#view.querySelector(".content").append(content);
-      }
+      reasoningView.hidden = !reasoning;
+      if (content && !contentView.hasChildNodes()) reasoningView.open = false;
+      extendText(reasoningView.lastElementChild, reasoning);
+      extendText(contentView, content);
     });
   }
 
@@ -109,6 +120,7 @@ async function send() {
   answer.isBusy = true;
   const failure = await receive(requestBody(question.message), answer, running.signal).catch((error) => error);
   const wasStopped = running.signal.aborted;
+  answer.draw();
   answer.isBusy = false;
   setRunning(null);
   if (conversation !== messages) return; // a new chat began
