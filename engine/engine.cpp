@@ -1,5 +1,7 @@
 #include "engine/engine.h"
 
+#include <spdlog/spdlog.h>
+
 #include <atomic>
 #include <thread>
 #include <utility>
@@ -44,14 +46,18 @@ class ThreadedEngine final : public Engine {
             {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
             {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens, model_->max_queued},
             model_->drafter.get(), std::move(drafting)),
-        watch_(model_->memory_settings, pools_.front().pool,
-               [this](bool is_short) { loop_.set_memory_shortage(is_short); }),
-        thread_([this] { run(); }) {}
+        watch_(model_->memory_settings, pools_.front().pool, [this](bool is_short) { note_shortage(is_short); }) {
+    model_->ledger.has_room_for = [this](const std::string& pool, size_t num_bytes) {
+      return pool != pools_.front().pool.name || watch_.has_room_for(num_bytes);
+    };
+    thread_ = std::thread([this] { run(); });
+  }
 
   ~ThreadedEngine() override {
     is_stopping_ = true;
     loop_.doorbell().ring();
     thread_.join();
+    model_->ledger.has_room_for = nullptr;
   }
 
   const ModelInfo& model() const override { return info_; }
@@ -76,6 +82,15 @@ class ThreadedEngine final : public Engine {
   }
 
  private:
+  void note_shortage(bool is_short) {
+    if (is_short) {
+      spdlog::warn("other processes have taken the memory, so the cache is given back and new requests wait");
+    } else {
+      spdlog::info("memory is back, and requests start again");
+    }
+    loop_.set_memory_shortage(is_short);
+  }
+
   void run() {
     try {
       while (!is_stopping_) {

@@ -52,4 +52,12 @@ MemoryWatch::MemoryWatch(const config::MemorySettings& settings, const Pool& poo
 
 MemoryWatch::~MemoryWatch() = default;
 
+bool MemoryWatch::has_room_for(size_t num_bytes) const {
+  try {
+    return impl_->detector.has_room_for(read_host_memory(impl_->system_root), num_bytes);
+  } catch (const std::exception&) {
+    return true;  // with no reading, the plan is all there is to go by
+  }
+}
+
 }  // namespace outrider::engine

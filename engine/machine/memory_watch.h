@@ -18,6 +18,9 @@ class MemoryWatch {
   MemoryWatch& operator=(const MemoryWatch&) = delete;
   ~MemoryWatch();
 
+  // Whether the host can give this much more right now without becoming short. It takes a reading of its own.
+  [[nodiscard]] bool has_room_for(size_t num_bytes) const;
+
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;

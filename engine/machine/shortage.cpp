@@ -20,10 +20,24 @@ constexpr StrainLimits kToEnd{0.75, 5};
 ShortageDetector::ShortageDetector(config::MemorySettings settings, const Pool& pool)
     : settings_(std::move(settings)), kind_(pool.name == "unified" ? PoolKind::kUnified : PoolKind::kHost) {}
 
+// Where running out can hang the host, --fit-target 0 must not turn the watch off.
+size_t ShortageDetector::reserve_of(const Supply& supply) const {
+  constexpr size_t kMinUnifiedBytes = size_t{256} << 20U;
+  return std::max(reserve_for(settings_, kind_, supply.total_bytes),
+                  kind_ == PoolKind::kUnified ? kMinUnifiedBytes : 0);
+}
+
+bool ShortageDetector::has_room_for(const HostMemory& memory, size_t num_bytes) const {
+  return std::ranges::all_of(memory.supplies, [&](const Supply& supply) {
+    const double kept_bytes = kToBegin.share_of_reserve * static_cast<double>(reserve_of(supply));
+    return supply.available_bytes >= num_bytes + static_cast<size_t>(kept_bytes);
+  });
+}
+
 bool ShortageDetector::is_strained(const HostMemory& memory, size_t index) const {
   const StrainLimits& limits = is_short_ ? kToEnd : kToBegin;
   const Supply& supply = memory.supplies[index];
-  const size_t reserve_bytes = reserve_for(settings_, kind_, supply.total_bytes);
+  const size_t reserve_bytes = reserve_of(supply);
   if (static_cast<double>(supply.available_bytes) < limits.share_of_reserve * static_cast<double>(reserve_bytes)) {
     return true;
   }

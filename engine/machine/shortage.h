@@ -14,8 +14,11 @@ class ShortageDetector {
 
   // Whether memory is short after this reading.
   bool update(const HostMemory& memory);
+  // Whether taking this much more would leave every supply short of nothing. It reads nothing that `update` writes.
+  [[nodiscard]] bool has_room_for(const HostMemory& memory, size_t num_bytes) const;
 
  private:
+  [[nodiscard]] size_t reserve_of(const Supply& supply) const;
   [[nodiscard]] bool is_strained(const HostMemory& memory, size_t index) const;
 
   config::MemorySettings settings_;

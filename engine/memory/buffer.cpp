@@ -11,6 +11,11 @@ Buffer::Buffer(kernels::Backend& backend, Ledger& ledger, Purpose purpose, size_
   if (backing == Backing::kWhole) resize(max_bytes_);
 }
 
+bool Buffer::can_grow_to(size_t num_bytes) const {
+  const size_t target_bytes = std::min(charged_bytes(num_bytes), max_bytes_);
+  return target_bytes <= charge_.num_bytes() || charge_.has_room_for(target_bytes - charge_.num_bytes());
+}
+
 void Buffer::resize(size_t num_bytes) {
   const size_t target_bytes = std::min(charged_bytes(num_bytes), max_bytes_);
   if (target_bytes == size_bytes_) return;

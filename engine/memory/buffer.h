@@ -25,6 +25,8 @@ class Buffer {
   // Null if it can hold nothing.
   [[nodiscard]] std::byte* data() const { return region_ ? region_->data() : nullptr; }
   [[nodiscard]] size_t backed_bytes() const { return size_bytes_; }
+  // As in Ledger.
+  [[nodiscard]] bool can_grow_to(size_t num_bytes) const;
   // Backs the first `num_bytes`, or all if there are fewer, and gives back the rest. Throws kernels::OutOfMemory.
   void resize(size_t num_bytes);
   // As in kernels::Region.

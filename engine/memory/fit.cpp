@@ -57,13 +57,12 @@ class Fitter {
         num_layers_(static_cast<int>(planner.model().layers.size())) {}
 
   [[nodiscard]] Choice wanted() const {
-    Choice choice{.num_gpu_layers =
-                      planner_.has_gpu() ? std::min(settings_.num_gpu_layers.value_or(num_layers_), num_layers_) : 0,
-                  .num_cpu_expert_layers = std::min(settings_.num_cpu_expert_layers, num_layers_),
-                  .context_tokens =
-                      settings_.context_tokens > 0 ? settings_.context_tokens : planner_.model().trained_context_tokens,
-                  .max_sequences = settings_.max_sequences > 0 ? settings_.max_sequences : kDefaultSequences};
-    return choice;
+    return {.num_gpu_layers =
+                planner_.has_gpu() ? std::min(settings_.num_gpu_layers.value_or(num_layers_), num_layers_) : 0,
+            .num_cpu_expert_layers = std::min(settings_.num_cpu_expert_layers, num_layers_),
+            .context_tokens =
+                settings_.context_tokens > 0 ? settings_.context_tokens : planner_.model().trained_context_tokens,
+            .max_sequences = settings_.max_sequences > 0 ? settings_.max_sequences : kDefaultSequences};
   }
 
   [[nodiscard]] std::optional<Choice> choose() const {
@@ -110,12 +109,15 @@ class Fitter {
     const auto offer = [&](const char* flag, int Settings::*field, int unit, int asked_value) {
       const auto passes = [&](int count) { return fits_with([&](Settings& s) { s.*field = count * unit; }); };
       const int count = largest_passing(0, (asked_value - 1) / unit, passes);
-      if (count > 0) text += concat(text.empty() ? "" : ", or ", flag, " ", count * unit);
+      Settings changed = settings_;
+      changed.*field = count * unit;
+      if (count > 0 && Fitter(planner_, changed, machine_).keeps_settings())
+        text += concat(text.empty() ? "" : ", or ", flag, " ", count * unit);
     };
     offer("-c", &Settings::context_tokens, kernels::kPageTokens, smallest().context_tokens);
     offer("-np", &Settings::max_sequences, 1, smallest().max_sequences);
     offer("-ub", &Settings::micro_batch_tokens, kCpuStepRows, settings_.micro_batch_tokens);
-    for (const Choice& placement : list_smaller_placements(asked)) {
+    for (const Choice& placement : list_smaller_placements(asked, /*moves_experts=*/true)) {
       const bool passes = fits_with([&](Settings& s) {
         s.num_gpu_layers = placement.num_gpu_layers;
         s.num_cpu_expert_layers = placement.num_cpu_expert_layers;
@@ -129,10 +131,13 @@ class Fitter {
     Settings open = settings_;
     open.memory.fit = true;
     open.num_gpu_layers.reset();
+    open.num_cpu_expert_layers = 0;
     open.context_tokens = open.max_sequences = open.micro_batch_tokens = 0;
     const std::optional<Choice> choice = Fitter(planner_, open, machine_).choose();
     if (!choice) return "no settings would fit, so free some memory or use a smaller model";
-    return describe_change(asked, *choice) + " would fit";
+    Choice with_rows = *choice;
+    if (settings_.micro_batch_tokens > 0) with_rows.max_step_rows = planner_.lay_out(*choice).limits.max_rows;
+    return describe_change(asked, with_rows) + " would fit";
   }
 
   [[nodiscard]] static std::string describe_change(const Choice& from, const Choice& to) {
@@ -154,6 +159,13 @@ class Fitter {
                                [](const PoolForecast& pool) { return pool.planned_bytes <= pool.pool.budget_bytes; });
   }
 
+  // A small context or step would quietly lower the sequences, and one that is too small the step as well.
+  [[nodiscard]] bool keeps_settings() const {
+    const kernels::StepLimits limits = planner_.lay_out(smallest()).limits;
+    return limits.max_runs >= settings_.max_sequences &&
+           pages_for(limits.max_context_tokens) * kernels::kPageTokens >= settings_.micro_batch_tokens;
+  }
+
   template <typename Change>
   [[nodiscard]] bool fits_with(const Change& change) const {
     config::EngineSettings settings = settings_;
@@ -165,10 +177,10 @@ class Fitter {
   }
 
   // Each has less on the GPU than the one before. Within one pool, moving a layer saves nothing.
-  [[nodiscard]] std::vector<Choice> list_smaller_placements(Choice choice) const {
+  [[nodiscard]] std::vector<Choice> list_smaller_placements(Choice choice, bool moves_experts) const {
     std::vector<Choice> placements;
     while (choice.num_gpu_layers > 0 && machine_.pools.size() > 1) {
-      if (planner_.model().experts && choice.num_cpu_expert_layers < num_layers_) {
+      if (moves_experts && planner_.model().experts && choice.num_cpu_expert_layers < num_layers_) {
         choice.num_cpu_expert_layers = std::max(choice.num_cpu_expert_layers, num_layers_ - choice.num_gpu_layers) + 1;
       } else {
         --choice.num_gpu_layers;
@@ -181,7 +193,9 @@ class Fitter {
   // Those that the settings allow, the fastest first.
   [[nodiscard]] std::vector<Choice> list_placements() const {
     std::vector<Choice> placements;
-    if (settings_.memory.fit && !settings_.num_gpu_layers) placements = list_smaller_placements(wanted());
+    if (settings_.memory.fit && !settings_.num_gpu_layers) {
+      placements = list_smaller_placements(wanted(), /*moves_experts=*/settings_.num_cpu_expert_layers == 0);
+    }
     placements.insert(placements.begin(), wanted());
     return placements;
   }

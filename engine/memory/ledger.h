@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -40,6 +41,10 @@ class Ledger {
   // Where the GPU and the host share one pool, every charge goes to it.
   explicit Ledger(std::optional<std::string> only_pool = {}) : only_pool_(std::move(only_pool)) {}
 
+  // Pools of state ask this before they grow, since others may have taken what the plan counted on. It is set while no
+  // other thread uses the ledger.
+  std::function<bool(const std::string& pool, size_t num_bytes)> has_room_for;
+
   // One entry for each pool and purpose that has ever been charged.
   [[nodiscard]] std::vector<MemoryUse> entries() const;
 
@@ -61,6 +66,9 @@ class Charge {
   ~Charge() { set(0); }
 
   void set(size_t num_bytes);
+  [[nodiscard]] bool has_room_for(size_t num_more_bytes) const {
+    return !ledger_.has_room_for || ledger_.has_room_for(account_.first, num_more_bytes);
+  }
   [[nodiscard]] size_t num_bytes() const { return num_bytes_; }
 
  private:

@@ -9,6 +9,7 @@ namespace {
 bool grow(Buffer& buffer, size_t needed_bytes) {
   if (needed_bytes <= buffer.backed_bytes()) return true;
   for (const size_t num_bytes : {std::max(needed_bytes, buffer.backed_bytes() + kPoolGrowthBytes), needed_bytes}) {
+    if (!buffer.can_grow_to(num_bytes)) continue;
     try {
       buffer.resize(num_bytes);
       return true;

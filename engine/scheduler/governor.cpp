@@ -60,7 +60,7 @@ void Governor::admit(Sequence& sequence, const PrefixMatch& match) {
 
 void Governor::add_branch_point(Sequence& sequence, int position) const {
   if (!uses_cache(sequence) || !cache_.needs_snapshots()) return;
-  if (position < sequence.num_computed || position >= sequence.num_prompt_tokens) return;
+  if (position <= sequence.num_computed || position >= sequence.num_prompt_tokens) return;
   add_snapshot_point(sequence.snapshot_points, sequence.last_snapshot_point, position);
 }
 

@@ -25,7 +25,8 @@ int retry_seconds(const EngineStats& stats, uint64_t num_finished, int num_queue
 void Mailbox::post(std::unique_ptr<Job> job) {
   std::unique_lock lock(mutex_);
   if (!closing_) {
-    check_room();
+    check_room(job->sequence().num_prompt_tokens);
+    num_arrived_tokens_ += job->sequence().num_prompt_tokens;
     arrivals_.push_back(std::move(job));
     return;
   }
@@ -35,14 +36,16 @@ void Mailbox::post(std::unique_ptr<Job> job) {
 }
 
 // Those that are about to get a free slot do not count as waiting.
-void Mailbox::check_room() {
+void Mailbox::check_room(int num_prompt_tokens) {
   const int num_free_slots = published_.is_short_of_memory ? 0 : max_running_ - published_.num_running;
   const int num_queued = published_.num_queued + static_cast<int>(arrivals_.size());
-  if (num_queued - num_free_slots < max_queued_) return;
+  const bool has_place = num_queued - num_free_slots < max_queued_;
+  if (has_place && num_waiting_tokens_ + num_arrived_tokens_ + num_prompt_tokens <= max_queued_tokens_) return;
   ++num_refusals_;
-  throw QueueFull(concat(published_.is_short_of_memory ? "memory is short" : "the server is busy",
-                         ", and its queue of ", max_queued_, " requests is full"),
-                  retry_seconds(published_, num_finished_, num_queued));
+  throw QueueFull(
+      concat(published_.is_short_of_memory ? "memory is short" : "the server is busy", ", and its queue of ",
+             has_place ? max_queued_tokens_ : max_queued_, has_place ? " prompt tokens" : " requests", " is full"),
+      retry_seconds(published_, num_finished_, num_queued));
 }
 
 EngineStats Mailbox::stats() const {
@@ -57,13 +60,15 @@ EngineStats Mailbox::stats() const {
 std::vector<std::unique_ptr<Job>> Mailbox::take_arrivals() {
   const std::lock_guard lock(mutex_);
   published_.num_queued += static_cast<int>(arrivals_.size());
+  num_waiting_tokens_ += std::exchange(num_arrived_tokens_, 0);
   return std::exchange(arrivals_, {});
 }
 
-void Mailbox::publish(const EngineStats& stats, uint64_t num_finished) {
+void Mailbox::publish(const EngineStats& stats, uint64_t num_finished, int64_t num_waiting_tokens) {
   const std::lock_guard lock(mutex_);
   published_ = stats;
   num_finished_ = num_finished;
+  num_waiting_tokens_ = num_waiting_tokens;
 }
 
 void Mailbox::set_progress_time(std::optional<Clock::time_point> time) {

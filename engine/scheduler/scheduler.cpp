@@ -266,6 +266,12 @@ void Scheduler::give_memory_back() {
   has_memory_to_give_back_ = false;
 }
 
+int64_t Scheduler::num_waiting_tokens() const {
+  int64_t num_tokens = 0;
+  for (const auto& [id, sequence] : waiting_) num_tokens += std::ssize(sequence->tokens);
+  return num_tokens;
+}
+
 void Scheduler::report(EngineStats& stats) const {
   int num_tokens = 0;
   for (const auto& [id, sequence] : running_) num_tokens += sequence->num_computed;

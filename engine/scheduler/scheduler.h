@@ -49,6 +49,7 @@ class Scheduler {
 
   // While memory is short nothing is cached, and no sequence starts.
   void set_memory_shortage(bool is_short);
+  [[nodiscard]] int64_t num_waiting_tokens() const;
   [[nodiscard]] bool has_memory_to_give_back() const { return has_memory_to_give_back_; }
   // No step may be queued.
   void give_memory_back();

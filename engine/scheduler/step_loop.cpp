@@ -51,7 +51,7 @@ StepLoop::StepLoop(Stepper& stepper, Caches& caches, StepBudget budget, const Jo
     : stepper_(stepper),
       scheduler_(budget, caches),
       context_(context),
-      mailbox_(caches.slots.capacity(), context.max_queued) {
+      mailbox_(caches.slots.capacity(), context.max_queued, context.context_tokens) {
   if (drafter != nullptr && drafting.policy)
     rounds_.emplace(*drafter, std::move(drafting), stepper.backend(), scheduler_);
   scheduler_.grow_ahead();
@@ -264,7 +264,7 @@ void StepLoop::publish_stats() {
   scheduler_.report(totals_);
   // A sequence whose last step is queued may have left the scheduler, but still runs.
   totals_.num_running = static_cast<int>(jobs_.size()) - totals_.num_queued;
-  mailbox_.publish(totals_, num_finished_);
+  mailbox_.publish(totals_, num_finished_, scheduler_.num_waiting_tokens());
 }
 
 void StepLoop::drain() {

@@ -21,7 +21,12 @@ void GraphCache::run(Queue& queue, const Key& key, const std::function<void()>& 
   auto found = entries_.find(key);
   if (found == entries_.end()) {
     const size_t num_earlier_launches = queue.num_launches();
-    Entry entry{queue.record(ops)};
+    Entry entry;
+    try {
+      entry.graph = queue.record(ops);
+    } catch (const OutOfMemory&) {
+      return ops();  // another process has filled the card, and launching one by one needs no memory
+    }
     entry.weight = kKernelsPerGraph + queue.num_launches() - num_earlier_launches;
     // The driver keeps a graph that is still running until it has ended.
     while (!entries_.empty() && total_weight_ + entry.weight > max_weight_) {

@@ -21,6 +21,8 @@ constexpr unsigned kMaxWorkerThreads = 16;
 
 unsigned count_threads(unsigned most) { return std::clamp(std::thread::hardware_concurrency(), 2U, most); }
 
+}  // namespace
+
 // A socket thread and its connections.
 struct Lane {
   Lane() {
@@ -55,8 +57,6 @@ struct Entrance {
   Listener listener;
   Watch watch;
 };
-
-}  // namespace
 
 struct Server::Impl {
   Impl(const Handler& handler, ServerOptions chosen)

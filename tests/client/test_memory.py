@@ -1,5 +1,6 @@
 """The governor in the real program. /proc is a folder of the test's own."""
 
+import json
 import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +41,21 @@ def test_when_others_eat_the_memory_the_cache_goes_back_and_requests_wait(model,
             write_meminfo(tmp_path, 32_000)
             assert (reply.result()["content"], reply.result()["timings"]["cache_n"]) == (expected, 0)
         assert metric(server, snapshots) > 0
+        assert "other processes have taken the memory" in server.log()
+
+
+def test_a_prompt_waits_if_its_pages_would_make_memory_short(model, tmp_path):
+    write_meminfo(tmp_path, 32_000)
+    flags = ("-c", 131072, "-t", 1, "--metrics", "--fit-target", 64, "--system-root", tmp_path)
+    with LiveServer("-m", model, *flags) as server:
+        write_meminfo(tmp_path, 40)  # more than half of the reserve, which is no shortage yet
+        before = metric(server, "outrider_memory_used_bytes")
+        connection = server.connect()
+        connection.request("POST", "/completion", json.dumps({"prompt": [300] * 120_000}))
+        wait_until(lambda: metric(server, "outrider_memory_short") == 1, "the pages to be denied")
+        assert metric(server, "llamacpp:requests_deferred") == 1
+        assert metric(server, "outrider_memory_used_bytes") - before <= 8 * MIB
+        connection.close()
 
 
 def test_loading_under_any_limit_of_address_space_ends_with_a_clear_error(model):

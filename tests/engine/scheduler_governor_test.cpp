@@ -177,6 +177,30 @@ TEST_CASE("the cache gives way before a sequence does, and a paused sequence goe
   CHECK(rig.backend.num_rows < 600 + 2 * 210 + 2 * 410 + 2 * kernels::kPageTokens + 1);
 }
 
+TEST_CASE("a prompt goes on when a later one parts from it just where its last chunk ended") {
+  SchedulerRig rig({.is_asynchronous = false, .max_sequences = 1, .num_snapshots = 4});
+  Request request = plain_request(300, 2);
+  rig.submit(request);
+  rig.loop.advance();
+  TokenId& next = request.prompt.at(rig.backend.num_rows);
+  next = (next + 1) % 26;
+  rig.submit(request);
+  rig.run_until_idle();
+  CHECK((rig.clients.front()->finish && rig.clients.back()->finish));
+  check_every_client(rig);
+}
+
+TEST_CASE("the queue is bounded by its tokens too") {
+  constexpr int kPromptTokens = 30000;
+  SchedulerRig rig({.context_tokens = 32768});
+  const Request request = plain_request(kPromptTokens, 1);
+  for (int i = 0; i < max_queued_tokens(32768) / kPromptTokens; ++i) rig.submit(request);
+  CHECK_THROWS_WITH(rig.submit(request), ContainsSubstring("prompt tokens is full"));
+  rig.loop.advance();  // the first starts, and so leaves the queue
+  rig.submit(request);
+  CHECK_THROWS_AS(rig.submit(request), QueueFull);
+}
+
 TEST_CASE("a full queue refuses, until a place is free") {
   SchedulerRig rig({.max_sequences = 2, .max_queued = GENERATE(0, 3)});
   for (int i = 0; i < 2 + rig.settings.max_queued; ++i) rig.submit(plain_request(3, 50));

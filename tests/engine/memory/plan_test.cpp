@@ -103,6 +103,15 @@ TEST_CASE("a default context shrinks to the budget, and a chosen one is refused 
   CHECK_THAT(toy.fit({}, {.host_bytes = kMiB}).refusal, ContainsSubstring("no settings would fit"));
 }
 
+TEST_CASE("a context is not advised if it would lower the sequences that were asked for") {
+  const LargeToy toy("qwen35");
+  const FakeMachine small{
+      .has_gpu = false,
+      .host_bytes = toy.needed_bytes({.context_tokens = 192, .max_sequences = 64}, {.has_gpu = false})};
+  const std::string refusal = toy.fit({.context_tokens = 1 << 20, .max_sequences = 16384}, small).refusal;
+  CHECK_THAT(refusal.substr(refusal.find("; ")), ContainsSubstring("-np") || ContainsSubstring("no settings"));
+}
+
 TEST_CASE("as the GPU gets smaller, experts leave it first and then layers") {
   const LargeToy toy("qwen35moe");
   std::vector<std::pair<int, int>> placements;
@@ -153,6 +162,9 @@ TEST_CASE("a plan is within its budgets and its settings, or else the refusal's 
     }
     REQUIRE(is_within_budgets(fit.plan, machine(settings).machine));
     if (settings.context_tokens > 0) REQUIRE(fit.plan.limits.max_context_tokens == settings.context_tokens);
+    if (settings.num_cpu_expert_layers > 0 && toy.model.experts && fit.plan.uses_gpu) {
+      REQUIRE(fit.plan.placement.num_host_expert_layers == settings.num_cpu_expert_layers);
+    }
     if (settings.num_gpu_layers > 0) REQUIRE(2 - fit.plan.placement.num_host_layers == settings.num_gpu_layers);
   }
   CHECK(num_refusals > kTurns / 10);
