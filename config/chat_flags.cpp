@@ -81,7 +81,9 @@ void add_reasoning_flags(FlagSet& flags, ChatSettings& settings) {
              [&](Value value) { settings.reasoning_budget_tokens = value.integer(-1); }});
   flags.add({"--reasoning-format", "deepseek|none", "LLAMA_ARG_THINK",
              "Return reasoning as reasoning_content (default), or leave it in the content", [&](Value value) {
-               settings.extracts_reasoning = value.choice<bool>({{"auto", true}, {"deepseek", true}, {"none", false}});
+               settings.extracts_reasoning =
+                   value.choice<bool>({{"auto", true}, {"deepseek", true}, {"deepseek-legacy", true}, {"none", false}});
+               if (value.word() == "deepseek-legacy") flags.ignore(value, "deepseek-legacy works as deepseek does");
              }});
   flags.add({"--reasoning-preserve | --no-reasoning-preserve", "", "LLAMA_ARG_REASONING_PRESERVE",
              "Tell the template to keep the reasoning of earlier turns, or not to (default: as the template has it)",

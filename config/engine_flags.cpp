@@ -143,9 +143,13 @@ void add_memory_flags(FlagSet& flags, MemorySettings& settings) {
   flags.add({"-ctxcp --ctx-checkpoints --swa-checkpoints", "N", "LLAMA_ARG_CTX_CHECKPOINTS LLAMA_ARG_SWA_CHECKPOINTS",
              "Most recurrent states saved for each of -np (default: automatic)",
              [&](Value value) { settings.snapshots_per_sequence = value.integer(0); }});
-  flags.add({"-cram --cache-ram", "MiB", "LLAMA_ARG_CACHE_RAM", "Most memory for those states; -1 for no limit",
-             [&](Value value) {
-               settings.max_snapshot_bytes = value.try_integer() == -1 ? SIZE_MAX : value.num_bytes(kMebibyte);
+  flags.add({"-cram --cache-ram", "MiB", "LLAMA_ARG_CACHE_RAM",
+             "Most memory for those states; -1 for no limit, 0 for automatic", [&](Value value) {
+               const size_t num_bytes = value.try_integer() == -1 ? SIZE_MAX : value.num_bytes(kMebibyte);
+               // In llama-server, 0 turns off a second cache, and slots still reuse their prompts.
+               if (num_bytes == 0)
+                 return flags.ignore(value, "0 keeps the automatic size; --ctx-checkpoints 0 saves no states");
+               settings.max_snapshot_bytes = num_bytes;
              }});
   flags.add({"--system-root", "FOLDER", "OUTRIDER_ARG_SYSTEM_ROOT", "The folder that holds proc/ and sys/ (default /)",
              [&](Value value) {

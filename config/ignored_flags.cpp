@@ -149,7 +149,8 @@ void add_ignored_server_flags(FlagSet& flags) {
   add_ignored(flags, "there is no /slots route", {{"--slots | --no-slots", "", "LLAMA_ARG_ENDPOINT_SLOTS"}});
   add_ignored(flags, "/props can be read, and never changed", {{"--props", "", "LLAMA_ARG_ENDPOINT_PROPS"}});
   add_ignored(flags, "a model has no tags", {{"--tags", "TAGS", "LLAMA_ARG_TAGS"}});
-  add_ignored(flags, "streams send no pings", {{"--sse-ping-interval", "N", "LLAMA_ARG_SSE_PING_INTERVAL"}});
+  add_ignored(flags, "a stream gets a comment line after 30 s of silence",
+              {{"--sse-ping-interval", "N", "LLAMA_ARG_SSE_PING_INTERVAL"}});
   add_ignored(flags, "an origin that --cors-origins lists may use any method, header and credentials",
               {{"--cors-methods", "METHODS", "LLAMA_ARG_CORS_METHODS"},
                {"--cors-headers", "HEADERS", "LLAMA_ARG_CORS_HEADERS"},

@@ -9,40 +9,43 @@ namespace {
 constexpr size_t kMaxAutomatonStates = 20'000;
 constexpr size_t kMaxAutomatonSteps = 1'000'000;
 
-// Follows several texts at once. A key lists pairs: a text, and how many of its characters have been matched.
-class TextMatches {
- public:
-  explicit TextMatches(const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) {
-      start_.insert(start_.end(), {static_cast<int>(texts_.size()), 0});
-      texts_.push_back(to_characters(text));
-    }
-  }
-
-  [[nodiscard]] const StateKey& start() const { return start_; }
-
-  [[nodiscard]] bool has_whole_text(const StateKey& key) const {
-    for (size_t i = 0; i < key.size(); i += 2) {
-      if (std::cmp_equal(texts_[key[i]].size(), key[i + 1])) return true;
-    }
-    return false;
-  }
-
-  [[nodiscard]] std::map<char32_t, StateKey> successors(const StateKey& key) const {
-    std::map<char32_t, StateKey> result;
-    for (size_t i = 0; i < key.size(); i += 2) {
-      const std::u32string& text = texts_[key[i]];
-      if (std::cmp_equal(text.size(), key[i + 1])) continue;
-      StateKey& next = result[text[key[i + 1]]];
-      next.insert(next.end(), {key[i], key[i + 1] + 1});
-    }
-    return result;
-  }
-
- private:
-  std::vector<std::u32string> texts_;
-  StateKey start_;
+// Node 0 is the empty text.
+struct TextNode {
+  std::map<char32_t, int> children;
+  bool is_whole = false;
+  int suffix = 0;  // the node of the longest proper suffix
 };
+
+std::vector<TextNode> trie_of(const std::vector<std::string>& texts, WorkLimit& work) {
+  std::vector<TextNode> nodes(1);
+  for (const std::string& text : texts) {
+    work.spend(text.size());
+    int node = 0;
+    for (const char32_t character : to_characters(text)) {
+      node = nodes[node].children.try_emplace(character, static_cast<int>(nodes.size())).first->second;
+      if (node == std::ssize(nodes)) nodes.emplace_back();
+      if (nodes.size() > kMaxAutomatonStates) throw Unenforceable("it is too complex");
+    }
+    nodes[node].is_whole = true;
+  }
+  return nodes;
+}
+
+// As Aho and Corasick do. Afterwards a node is whole also if it ends with one of the texts.
+void link_suffixes(std::vector<TextNode>& nodes, WorkLimit& work) {
+  std::vector<int> queue = {0};
+  for (size_t i = 0; i < queue.size(); ++i) {
+    for (const auto& [character, child] : nodes[queue[i]].children) {
+      for (int shorter = queue[i]; shorter != 0 && nodes[child].suffix == 0; work.spend(1)) {
+        shorter = nodes[shorter].suffix;
+        const auto found = nodes[shorter].children.find(character);
+        if (found != nodes[shorter].children.end()) nodes[child].suffix = found->second;
+      }
+      nodes[child].is_whole = nodes[child].is_whole || nodes[nodes[child].suffix].is_whole;
+      queue.push_back(child);
+    }
+  }
+}
 
 void add_moves(const CharSet& characters, const StateKey& target, KeyedMoves& moves) {
   for (const CharRange range : characters.ranges()) moves.emplace_back(range, target);
@@ -156,29 +159,35 @@ Automaton texts_of_at_least(int num_characters, WorkLimit& work) {
 }
 
 Automaton texts_among(const std::vector<std::string>& texts, WorkLimit& work) {
-  const TextMatches matches(texts);
+  const std::vector<TextNode> nodes = trie_of(texts, work);
   const auto expand = [&](const StateKey& key, KeyedMoves& moves) {
-    for (auto& [character, next] : matches.successors(key))
-      moves.emplace_back(CharRange{character, character}, std::move(next));
-    return matches.has_whole_text(key);
+    for (const auto& [character, child] : nodes[key[0]].children) {
+      moves.emplace_back(CharRange{character, character}, StateKey{child});
+    }
+    return nodes[key[0]].is_whole;
   };
-  return explore(matches.start(), expand, work);
+  return explore({0}, expand, work);
 }
 
 Automaton texts_without(const std::vector<std::string>& markers, WorkLimit& work) {
-  const TextMatches matches(markers);
+  std::vector<TextNode> nodes = trie_of(markers, work);
+  link_suffixes(nodes, work);
   const auto expand = [&](const StateKey& key, KeyedMoves& moves) {
-    std::u32string continuations;
-    for (auto& [character, next] : matches.successors(key)) {
-      continuations += character;
-      if (matches.has_whole_text(next)) continue;
-      next.insert(next.end(), matches.start().begin(), matches.start().end());  // a marker may begin anywhere
-      moves.emplace_back(CharRange{character, character}, std::move(next));
+    std::map<char32_t, int> successors;  // the longest match comes first, and stays
+    for (int node = key[0];; node = nodes[node].suffix) {
+      work.spend(1 + nodes[node].children.size());
+      successors.insert(nodes[node].children.begin(), nodes[node].children.end());
+      if (node == 0) break;
     }
-    add_moves(~CharSet::of(continuations), matches.start(), moves);
+    std::u32string continuations;
+    for (const auto& [character, next] : successors) {
+      continuations += character;
+      if (!nodes[next].is_whole) moves.emplace_back(CharRange{character, character}, StateKey{next});
+    }
+    add_moves(~CharSet::of(continuations), {0}, moves);
     return true;
   };
-  return explore(matches.start(), expand, work);
+  return explore({0}, expand, work);
 }
 
 }  // namespace outrider::engine::grammar

@@ -73,6 +73,7 @@ NodeId NetworkBuilder::repeat(const Piece& body, int min_count, int max_count, N
   }
   const RuleId called = rule(body);
   const auto index = static_cast<uint32_t>(network_.repetitions.size());
+  grow(sizeof(Repetition));
   network_.repetitions.push_back({called, min_count, max_count});
   return add({.kind = Node::Kind::kRepeat, .next = next, .operand = index});
 }
@@ -125,6 +126,11 @@ Network NetworkBuilder::finish(RuleId root) && {
   for (const auto& [expected, message] : expectations_) {
     if (!network_.nodes[network_.rule(expected).entry].is_live) throw GrammarError(message);
   }
+  // So that the network holds no more than was counted.
+  network_.nodes.shrink_to_fit();
+  network_.edges.shrink_to_fit();
+  network_.rules.shrink_to_fit();
+  network_.repetitions.shrink_to_fit();
   return std::move(network_);
 }
 

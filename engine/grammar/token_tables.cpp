@@ -48,6 +48,7 @@ TokenTrie make_trie(TokenPieces pieces) {
     previous = piece;
   }
   shorten_path(0);
+  trie.shrink_to_fit();
   return trie;
 }
 

@@ -12,11 +12,18 @@ constexpr size_t kMaxSpellingBytes = 512;
 
 uint64_t edge_key(uint32_t parent, char byte) { return uint64_t{parent} << 8U | static_cast<unsigned char>(byte); }
 
-// How far a control token that starts at `begin` may reach.
-size_t control_limit(std::string_view text, size_t begin, const EncodeOptions& options) {
-  if (!options.parse_special) return begin;
-  const auto next = std::ranges::upper_bound(options.literal_ranges, begin, {}, &ByteRange::end);
-  return next == options.literal_ranges.end() ? text.size() : next->begin;
+// Vocabularies often give such tags the type of ordinary additions, like runs of spaces or <table>.
+bool is_framing_tag(std::string_view spelling) {
+  const bool is_tag =
+      (spelling.starts_with('<') && spelling.ends_with('>')) || (spelling.starts_with('[') && spelling.ends_with(']'));
+  constexpr std::string_view kSigns[] = {"|", "｜", "think", "THINK", "tool", "TOOL", "function", "arg_"};
+  return is_tag && std::ranges::any_of(
+                       kSigns, [&](std::string_view sign) { return spelling.find(sign) != std::string_view::npos; });
+}
+
+bool overlaps(ByteRange range, std::span<const ByteRange> ranges) {
+  const auto next = std::ranges::upper_bound(ranges, range.begin, {}, &ByteRange::end);
+  return next != ranges.end() && next->begin < range.end;
 }
 
 size_t num_leading_space_bytes(std::string_view text) {
@@ -47,8 +54,8 @@ AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary)
       throw ModelError("added token " + std::to_string(token) + " is longer than " + std::to_string(kMaxSpellingBytes) +
                        " bytes");
     }
-    insert(spelling) = {token, vocabulary.is_control(token), std::ranges::binary_search(strip_left, token),
-                        std::ranges::binary_search(strip_right, token)};
+    insert(spelling) = {token, vocabulary.is_control(token), is_framing_tag(spelling),
+                        std::ranges::binary_search(strip_left, token), std::ranges::binary_search(strip_right, token)};
   }
 }
 
@@ -72,8 +79,9 @@ std::pair<const AddedTokens::Node*, size_t> AddedTokens::longest_at(std::string_
     if (edge == edges_.end()) break;
     index = edge->second;
     const Node& node = nodes_[index];
-    if (node.token != kNoToken && (!node.is_control || end <= control_limit(text, begin, options)))
-      longest = {&node, end};
+    if (node.token == kNoToken || (node.is_control && !options.parse_special)) continue;
+    if ((node.is_control || node.is_framing) && overlaps({begin, end}, options.literal_ranges)) continue;
+    longest = {&node, end};
   }
   return longest;
 }

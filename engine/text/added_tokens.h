@@ -30,6 +30,7 @@ class AddedTokens {
   struct Node {
     TokenId token = kNoToken;
     bool is_control = false;
+    bool is_framing = false;  // of calls, reasoning or turns; in a literal range it stays text, whatever its type
     bool strips_left = false;
     bool strips_right = false;
   };

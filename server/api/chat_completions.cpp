@@ -15,6 +15,11 @@ std::string read_chat_part(const Field& part) {
   return part[type].string();
 }
 
+std::string read_chat_result_part(const Field& part) {
+  const std::string& type = part["type"].string();
+  return type == "text" || type == "refusal" ? read_chat_part(part) : describe_omitted(type);
+}
+
 ToolCall read_replayed_call(const Field& function, std::string id) {
   return {std::move(id), function["name"].string(), read_arguments(function["arguments"])};
 }
@@ -28,7 +33,7 @@ ChatMessage read_chat_message(const Field& field) {
   }
   const Field content = field["content"];
   if (!content && role != "assistant" && role != "tool") content.refuse("is required");
-  message.content = read_text(content, read_chat_part);
+  message.content = read_text(content, role == "tool" ? read_chat_result_part : read_chat_part);
   message.name = field["name"].string_or("");
   message.call_id = field["tool_call_id"].string_or("");
   if (const Field reasoning = field.any_of({"reasoning_content", "reasoning"})) message.reasoning = reasoning.string();

@@ -35,6 +35,22 @@ std::string field_behind_rules(const Conversation& conversation) {
   return conversation.format_field.empty() ? "tools" : "";
 }
 
+// Tools that are too much to compile are enforced less, and `prepared` is replaced to match.
+std::shared_ptr<const engine::ConstraintSource> compile_or_loosen(const Service& service, Conversation& conversation,
+                                                                  PreparedChat& prepared) {
+  if (!conversation.chat.tools.empty()) {
+    for (const Enforcement looser : {Enforcement::kNames, Enforcement::kNothing}) {
+      try {
+        return service.grammars->compile(prepared.rules);
+      } catch (const engine::GrammarError&) {
+        conversation.chat.enforcement = looser;
+        prepared = prepare_chat(service, conversation.chat);
+      }
+    }
+  }
+  return compile_rules(service, prepared.rules, field_behind_rules(conversation));
+}
+
 }  // namespace
 
 Conversation begin_conversation(const Field& body, const Field& format) {
@@ -64,6 +80,11 @@ std::string read_text(const Field& content, std::string (*read_part)(const Field
     text += read_part(content.at(i));
   }
   return text;
+}
+
+std::string describe_omitted(std::string_view part_type) {
+  const bool is_image = part_type.find("image") != std::string_view::npos;
+  return std::string(is_image ? "[image" : "[attachment") + " omitted: this model reads text only]";
 }
 
 void append_line(std::string& text, std::string_view more) {
@@ -129,7 +150,7 @@ http::Reply start_chat(const Call& call, Conversation conversation, CompletionRe
   PreparedChat prepared = prepare_chat(service, conversation.chat);
   check_text_may_fit(service, prepared.prompt.text.size());
   request.prompts = {encode_prompt(service.tokenizer, prepared.prompt)};
-  request.options.constraint = compile_rules(service, prepared.rules, field_behind_rules(conversation));
+  request.options.constraint = compile_or_loosen(service, conversation, prepared);
   request.options.end_tokens = std::move(prepared.rules.end_tokens);
   request.make_parser = std::move(prepared.make_parser);
   return start_completion(call, std::move(request), std::move(format));

@@ -21,6 +21,8 @@ struct Conversation {
 
 // A string, or an array of parts whose texts are joined by newlines. Empty if the field is absent.
 [[nodiscard]] std::string read_text(const Field& content, std::string (*read_part)(const Field&));
+// What stands for a part of a tool's result that is not text. Clients replay results, so a refusal would end the chat.
+[[nodiscard]] std::string describe_omitted(std::string_view part_type);
 // Joins as read_text does, but for a newline beside an empty text.
 void append_line(std::string& text, std::string_view more);
 // A JSON string as it is, and an object as one.

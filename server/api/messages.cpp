@@ -8,12 +8,21 @@
 namespace outrider::server::api {
 namespace {
 
-std::string read_text_block(const Field& block) {
+std::optional<std::string> text_in_block(const Field& block) {
   const std::string& type = block["type"].string();
   if (type == "text") return block["text"].string();
   if (type == "tool_reference") return block["tool_name"].string();
   if (type == "document" && block["source"]["type"].string() == "text") return block["source"]["data"].string();
-  block["type"].refuse("is " + quote(type) + ", which is not supported here: only text is");
+  return std::nullopt;
+}
+
+std::string read_text_block(const Field& block) {
+  if (std::optional<std::string> text = text_in_block(block)) return *std::move(text);
+  block["type"].refuse("is " + quote(block["type"].string()) + ", which is not supported here: only text is");
+}
+
+std::string read_result_block(const Field& block) {
+  return text_in_block(block).value_or(describe_omitted(block["type"].string()));
 }
 
 // Claude Code begins with "x-anthropic-billing-header: key=value; ...". Its values change from request to request,
@@ -58,7 +67,7 @@ void read_user_blocks(const Field& blocks, std::vector<ChatMessage>& messages) {
     }
     const std::string lead = block["is_error"].boolean_or(false) ? "Error: " : "";
     messages.push_back({.role = "tool",
-                        .content = lead + read_text(block["content"], read_text_block),
+                        .content = lead + read_text(block["content"], read_result_block),
                         .call_id = block["tool_use_id"].string()});
     has_results = true;
   }
@@ -94,9 +103,10 @@ void read_anthropic_tools(const Field& body, ChatRequest& chat) {
   choose_tools_by_mode(chat, choice, choice["type"].string());
 }
 
-// Other types, such as adaptive, leave it to the model.
+// Other types, such as adaptive, leave it to the model. Without the field it is off, as in Anthropic's API.
 void read_thinking(const Field& thinking, ChatRequest& chat) {
   const std::string type = thinking["type"].string_or("");
+  chat.reasons_unasked = !type.empty() || chat.messages.back().reasoning.has_value();
   if (type == "enabled" || type == "disabled") chat.reasoning = type == "enabled";
   if (const Field budget = thinking["budget_tokens"]) chat.reasoning_budget_tokens = budget.integer_or(0, 0);
 }

@@ -12,13 +12,17 @@ std::string read_flat_name(const Field& field) {
   return flat_name(field["namespace"].string_or(""), field["name"].string());
 }
 
+bool is_text_part(const std::string& type) { return type == "text" || type == "refusal" || type.ends_with("_text"); }
+
 std::string read_item_part(const Field& part) {
   const std::string& type = part["type"].string();
-  if (type == "refusal") return part["refusal"].string();
-  if (type != "text" && !type.ends_with("_text")) {
-    part["type"].refuse("is " + quote(type) + ", which is not supported: only text is");
-  }
-  return part["text"].string();
+  if (!is_text_part(type)) part["type"].refuse("is " + quote(type) + ", which is not supported: only text is");
+  return part[type == "refusal" ? "refusal" : "text"].string();
+}
+
+std::string read_output_part(const Field& part) {
+  const std::string& type = part["type"].string();
+  return is_text_part(type) ? read_item_part(part) : describe_omitted(type);
 }
 
 // The reasoning, text and calls of one turn are separate items here, and one message to a template.
@@ -57,7 +61,7 @@ void read_item(const Field& item, std::vector<ChatMessage>& messages) {
     assistant_turn(messages).calls.push_back({item["call_id"].string(), read_flat_name(item), std::move(arguments)});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back(
-        {.role = "tool", .content = read_text(item["output"], read_item_part), .call_id = item["call_id"].string()});
+        {.role = "tool", .content = read_text(item["output"], read_output_part), .call_id = item["call_id"].string()});
   } else {
     item["type"].refuse("is " + quote(type) + ", which is not supported");
   }

@@ -2,6 +2,7 @@ find_package(nlohmann_json REQUIRED GLOBAL)
 
 set(chat_sources
   argument_reader.cpp chat.cpp chat_template.cpp form.cpp history.cpp json_scanner.cpp prompt_writer.cpp
+  reasoning.cpp
   reply_rules.cpp reply_splitter.cpp reply_writer.cpp syntax.cpp tools.cpp xml_reader.cpp)
 set(jinja_sources
   jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/formatting.cpp jinja/globals.cpp

@@ -4,6 +4,7 @@
 
 #include "server/chat/form.h"
 #include "server/chat/prompt_writer.h"
+#include "server/chat/reasoning.h"
 #include "server/chat/reply_rules.h"
 #include "server/chat/reply_splitter.h"
 #include "server/chat/tools.h"
@@ -51,23 +52,14 @@ LoadedTemplate load_template(const std::string& source, const engine::Tokenizer&
   LoadedTemplate loaded{.source = source};
   try {
     loaded.writer.emplace(
-        ChatTemplate(source, spelling_of(tokenizer, tokenizer.bos()), spelling_of(tokenizer, tokenizer.eos())));
+        ChatTemplate(source, spelling_of(tokenizer, tokenizer.bos()), spelling_of(tokenizer, tokenizer.eos())),
+        tokenizer);
     loaded.source = loaded.writer->source();
     loaded.end_tokens = find_end_tokens(tokenizer, loaded.writer->syntax());
   } catch (const TemplateError& error) {
     loaded.fault = std::string("The model's chat template cannot be read: ") + error.what();
   }
   return loaded;
-}
-
-void set_reasoning(Json& variables, std::optional<bool> reasoning, const std::string& effort, int budget_tokens) {
-  if (budget_tokens == 0) variables["enable_thinking"] = false;
-  if (reasoning) variables["enable_thinking"] = *reasoning;
-  if (effort == "none") {
-    variables["enable_thinking"] = false;
-  } else if (!effort.empty()) {
-    variables["reasoning_effort"] = effort;
-  }
 }
 
 void plan_calls(const ChatRequest& request, ReplyPlan& plan) {
@@ -87,6 +79,19 @@ void plan_calls(const ChatRequest& request, ReplyPlan& plan) {
   } else if (!plan.tools.empty() && plan.syntax.has_calls()) {
     plan.calling = request.tool_choice == ToolChoice::kNone ? Calling::kForbidden : Calling::kAllowed;
   }
+}
+
+// False if sampling is to leave calls alone.
+bool loosen_calls(const ChatRequest& request, ReplyPlan& plan) {
+  if (request.enforcement == Enforcement::kSchemas) return true;
+  for (chat::Tool& tool : plan.tools) {
+    if (!tool.is_strict) tool.schema = R"({"type":"object","additionalProperties":true})";
+  }
+  const bool has_promise = plan.calling == Calling::kForced || request.answer_format ||
+                           (plan.may_call() && std::ranges::any_of(plan.tools, &chat::Tool::is_strict));
+  if (request.enforcement == Enforcement::kNames || has_promise) return true;
+  for (chat::Marker& marker : plan.syntax.markers) marker.is_enforced = false;
+  return false;
 }
 
 // For a model that is made to call, though its template has no place for tools.
@@ -151,23 +156,6 @@ struct Chat::Impl {
       throw ChatError("'continue_final_message' contradicts 'add_generation_prompt'");
     }
     return continues;
-  }
-
-  // Each source overrides those before it.
-  [[nodiscard]] Json variables_for(const ChatRequest& request) const {
-    Json variables = default_variables;
-    set_reasoning(variables, settings.reasoning, settings.reasoning_effort,
-                  request.reasoning_budget_tokens ? -1 : settings.reasoning_budget_tokens);
-    if (request.template_variables.is_object()) {
-      // The other way round would search the request's keys, which may be many, for each of them.
-      Json merged = request.template_variables;
-      for (const auto& [key, value] : variables.get_ref<Json::object_t&>()) {
-        if (!merged.contains(key)) merged[key] = value;
-      }
-      variables = std::move(merged);
-    }
-    set_reasoning(variables, request.reasoning, request.reasoning_effort, request.reasoning_budget_tokens.value_or(-1));
-    return variables;
   }
 
   // Also sets where the reply starts.
@@ -243,7 +231,8 @@ PreparedChat Chat::prepare(const ChatRequest& request) const {
                 .stop_strings = request.stop_strings,
                 .end_tokens = loaded.end_tokens});
   plan_calls(request, *plan);
-  const Json variables = impl_->variables_for(request);
+  const bool enforces_calls = loosen_calls(request, *plan);
+  const auto [variables, budget_tokens] = chat::settle_reasoning(request, settings, impl_->default_variables);
 
   PreparedChat prepared;
   try {
@@ -252,11 +241,8 @@ PreparedChat Chat::prepare(const ChatRequest& request) const {
   } catch (const TemplateError& error) {
     throw ChatError(std::string("The model's chat template refused the conversation: ") + error.what());
   }
-  // Not every template has a switch for reasoning, so one that the prompt leaves possible is closed at once.
-  const auto thinking = variables.find("enable_thinking");
-  const bool is_off = thinking != variables.end() && *thinking == false;
-  const int budget_tokens = is_off ? 0 : request.reasoning_budget_tokens.value_or(settings.reasoning_budget_tokens);
   prepared.rules = chat::make_reply_rules(*plan, request.answer_format, budget_tokens);
+  if (!enforces_calls) prepared.rules.pattern.reset();
   prepared.make_parser = [plan, &tokenizer = impl_->tokenizer] { return chat::make_reply_splitter(plan, tokenizer); };
   return prepared;
 }

@@ -33,15 +33,21 @@ class UnreadableTemplate : public ChatError {
 
 enum class ToolChoice : uint8_t { kAuto, kNone, kRequired, kNamed };
 
+// How much of a call sampling enforces, from most to least. The lower levels are for tools that are too many or too
+// intricate to compile. They never loosen a strict tool, a forced call's name or the answer's format.
+enum class Enforcement : uint8_t { kSchemas, kNames, kNothing };
+
 struct ChatRequest {
   std::vector<ChatMessage> messages;
   std::vector<nlohmann::ordered_json> tools;  // each {"type": "function", "function": {"name": a string, ...}}
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string named_tool;
   bool allows_parallel_calls = true;
+  Enforcement enforcement = Enforcement::kSchemas;
   std::optional<engine::Pattern> answer_format;  // binds the answer, and not the reasoning
   std::vector<std::string> stop_strings;         // likewise
   nlohmann::ordered_json template_variables;     // an object, or null
+  bool reasons_unasked = true;  // if not, reasoning is off unless the request or the server asks for it
   // Those that are left empty go by the server's settings, and then by the template.
   std::optional<bool> reasoning;
   std::string reasoning_effort;  // "none" turns reasoning off

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/text/byte_range.h"
+
 namespace outrider::server {
 
 struct ToolCall {
@@ -20,6 +22,8 @@ struct ChatMessage {
   std::vector<ToolCall> calls;
   std::string name;     // or empty
   std::string call_id;  // of the call that a tool's message answers; or empty
+  // The parts of `content` that a user or a tool wrote, in order. They are set and kept while a prompt is written.
+  std::vector<engine::ByteRange> quoted_ranges;
 };
 
 }  // namespace outrider::server

@@ -19,8 +19,14 @@ struct ChatPrompt {
   std::vector<engine::ByteRange> input_ranges;
 };
 
-// A control token's spelling within an input range stays text; all else is as Tokenizer::encode gives it. The result
-// begins with one BOS if the model wants it, whether or not the template wrote one.
+// Where tags such as <think>, which are tokens of their own but no control tokens, count as the template's text.
+struct TagPolicy {
+  std::vector<std::string> tags;                              // they do anywhere in the messages, tools and variables,
+  std::vector<std::vector<engine::ByteRange>> quoted_ranges;  // but for these parts of each message's content
+};
+
+// A control token's or a framing tag's spelling within an input range stays text; all else is as Tokenizer::encode
+// gives it. The result begins with one BOS if the model wants it, whether or not the template wrote one.
 [[nodiscard]] std::vector<TokenId> encode_prompt(const engine::Tokenizer& tokenizer, const ChatPrompt& prompt);
 
 // Renders as transformers' apply_chat_template does. Immutable, cheap to copy, and safe to use from many threads.
@@ -34,8 +40,8 @@ class ChatTemplate {
   [[nodiscard]] std::string render(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
                                    bool add_generation_prompt, const nlohmann::ordered_json& extra_variables) const;
   [[nodiscard]] ChatPrompt render_prompt(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
-                                         bool add_generation_prompt,
-                                         const nlohmann::ordered_json& extra_variables) const;
+                                         bool add_generation_prompt, const nlohmann::ordered_json& extra_variables,
+                                         const TagPolicy& policy = {}) const;
   // render_prompt, then encode_prompt.
   [[nodiscard]] std::vector<TokenId> encode(const engine::Tokenizer& tokenizer, const nlohmann::ordered_json& messages,
                                             const nlohmann::ordered_json& tools, bool add_generation_prompt,

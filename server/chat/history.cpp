@@ -14,8 +14,22 @@ void append_paragraph(std::string& text, std::string_view paragraph) {
   text += paragraph;
 }
 
+// For a source whose content ends the target's, but for `num_later_bytes`.
+void copy_quoted_ranges(ChatMessage& target, const ChatMessage& source, size_t num_later_bytes = 0) {
+  const size_t offset = target.content.size() - num_later_bytes - source.content.size();
+  for (const auto [begin, end] : source.quoted_ranges) target.quoted_ranges.push_back({offset + begin, offset + end});
+}
+
+void append_content(ChatMessage& target, const ChatMessage& source) {
+  append_paragraph(target.content, source.content);
+  copy_quoted_ranges(target, source);
+}
+
 void write_result_as_text(ChatMessage& result) {
-  result = {.role = "user", .content = "<tool_response>\n" + result.content + "\n</tool_response>"};
+  const std::string closing = "\n</tool_response>";
+  ChatMessage text{.role = "user", .content = "<tool_response>\n" + result.content + closing};
+  copy_quoted_ranges(text, result, closing.size());
+  result = std::move(text);
 }
 
 // For each call of the message at `caller`, the index of its result, or 0. Those without a fitting id pair up in order.
@@ -53,23 +67,32 @@ void erase_all(std::string& text, std::string_view part) {
 
 }  // namespace
 
+void mark_quoted_text(History& history) {
+  for (ChatMessage& message : history) {
+    if (message.role == "user" || message.role == "tool") message.quoted_ranges = {{0, message.content.size()}};
+  }
+}
+
 void keep_one_system_message(History& history) {
-  const auto rest = std::ranges::find_if(history, [](const ChatMessage& message) { return message.role != "system"; });
-  for (auto message = rest; message != history.end(); ++message) {
-    if (message->role == "system") message->role = "user";
+  History kept;
+  for (ChatMessage& message : history) {
+    if (message.role == "system" && !kept.empty()) {
+      if (kept.back().role == "system" || kept.back().role == "tool") {
+        append_content(kept.back(), message);
+        continue;
+      }
+      message.role = "user";
+    }
+    kept.push_back(std::move(message));
   }
-  if (rest == history.begin()) return;
-  for (auto message = history.begin() + 1; message != rest; ++message) {
-    append_paragraph(history[0].content, message->content);
-  }
-  history.erase(history.begin() + 1, rest);
+  history = std::move(kept);
 }
 
 void fold_system_message(History& history) {
   if (history[0].role != "system") return;
   history[0].role = "user";
   if (history.size() == 1 || history[1].role != "user") return;
-  append_paragraph(history[0].content, history[1].content);
+  append_content(history[0], history[1]);
   history.erase(history.begin() + 1);
 }
 
@@ -119,7 +142,7 @@ void alternate_roles(History& history) {
   History joined;
   for (ChatMessage& message : history) {
     if (!joined.empty() && joined.back().role == message.role && message.role != "tool") {
-      append_paragraph(joined.back().content, message.content);
+      append_content(joined.back(), message);
       std::ranges::move(message.calls, std::back_inserter(joined.back().calls));
       continue;
     }

@@ -10,7 +10,10 @@ namespace outrider::server::chat {
 
 using History = std::vector<ChatMessage>;
 
-// The system messages at the start become one, and later ones become the user's.
+// Comes before all others, which keep the ranges up to date.
+void mark_quoted_text(History& history);
+// The system messages at the start become one, and later ones become the user's. One after a result joins that result,
+// since templates take a user's message for the end of the tool loop, and drop the loop's reasoning.
 void keep_one_system_message(History& history);
 // Puts the system message at the start of the user's first.
 void fold_system_message(History& history);

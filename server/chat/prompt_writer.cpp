@@ -73,7 +73,8 @@ History probe_calls(int num_calls, const char* arguments = R"({"probed_key": "pr
 
 }  // namespace
 
-PromptWriter::PromptWriter(ChatTemplate chat_template) : template_(std::move(chat_template)) {
+PromptWriter::PromptWriter(ChatTemplate chat_template, const engine::Tokenizer& tokenizer)
+    : template_(std::move(chat_template)) {
   // One that wants variables which only a request can give is taken to show everything.
   if (!probe({probe_message("user")}, /*has_tools=*/false).empty()) {
     shows_tools_ = shows(probe({probe_message("user")}, /*has_tools=*/true), "declared_tool");
@@ -81,6 +82,7 @@ PromptWriter::PromptWriter(ChatTemplate chat_template) : template_(std::move(cha
     learn_roles();
   }
   syntax_ = recognise_syntax(source(), probe(probe_calls(1), /*has_tools=*/true));
+  learn_tags(tokenizer);
 }
 
 std::string PromptWriter::probe(const History& history, bool has_tools) const {
@@ -134,6 +136,17 @@ void PromptWriter::learn_roles() {
   shows_later_system_ = shows(later, system.content) && shows(later, "probed_later");
 }
 
+void PromptWriter::learn_tags(const engine::Tokenizer& tokenizer) {
+  constexpr std::string_view kHistoryTags = "<tool_call></tool_call><tool_response></tool_response>";
+  for (TokenId token = 0; token < tokenizer.vocab_size(); ++token) {
+    const std::string_view piece = tokenizer.piece(token);
+    if (piece.empty() || (piece[0] != '<' && piece[0] != '[') || tokenizer.is_control(token)) continue;
+    if (!shows(source(), piece) && !syntax_.uses(piece) && kHistoryTags.find(piece) == std::string_view::npos) continue;
+    const engine::ByteRange whole[] = {{0, piece.size()}};
+    if (tokenizer.encode(piece) != tokenizer.encode(piece, {.literal_ranges = whole})) tags_.emplace_back(piece);
+  }
+}
+
 void PromptWriter::suit(History& history) const {
   if (syntax_.family->layout == Layout::kChannels) suit_channels(history);
   if (!shows_parallel_calls_) separate_calls(history);
@@ -174,11 +187,26 @@ Json PromptWriter::to_json(const History& history) const {
 
 ChatPrompt PromptWriter::write(History history, const Json& tools, bool adds_generation_prompt,
                                const Json& variables) const {
+  mark_quoted_text(history);
+  ChatPrompt prompt = render_fitted(std::move(history), tools, adds_generation_prompt, variables);
+  // gemma 4's template expects the model's turn to be open after a result, but closes one that has text beside its
+  // calls.
+  if (adds_generation_prompt && syntax_.family->name == "gemma4" && prompt.text.ends_with("<turn|>\n")) {
+    const std::string fresh = render_fitted({probe_message("user")}, tools, adds_generation_prompt, variables).text;
+    prompt.text += fresh.substr(std::min(fresh.rfind("<|turn>model"), fresh.size()));
+  }
+  return prompt;
+}
+
+ChatPrompt PromptWriter::render_fitted(History history, const Json& tools, bool adds_generation_prompt,
+                                       const Json& variables) const {
   std::exception_ptr first_error;
   std::optional<ChatPrompt> prompt;
   const auto renders = [&](const Json& shown_tools) {
+    TagPolicy policy{.tags = tags_};
+    for (const ChatMessage& message : history) policy.quoted_ranges.push_back(message.quoted_ranges);
     try {
-      prompt = template_.render_prompt(to_json(history), shown_tools, adds_generation_prompt, variables);
+      prompt = template_.render_prompt(to_json(history), shown_tools, adds_generation_prompt, variables, policy);
     } catch (const TemplateLimitError&) {
       throw;
     } catch (const TemplateError&) {

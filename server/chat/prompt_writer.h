@@ -3,6 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <vector>
 
 #include "server/chat/chat_template.h"
 #include "server/chat/history.h"
@@ -14,7 +15,7 @@ namespace outrider::server::chat {
 class PromptWriter {
  public:
   // Learns the template's ways by rendering small conversations.
-  explicit PromptWriter(ChatTemplate chat_template);
+  PromptWriter(ChatTemplate chat_template, const engine::Tokenizer& tokenizer);
 
   [[nodiscard]] const std::string& source() const { return template_.source(); }
   [[nodiscard]] const Syntax& syntax() const { return syntax_; }
@@ -28,6 +29,9 @@ class PromptWriter {
  private:
   void learn_calls();
   void learn_roles();
+  void learn_tags(const engine::Tokenizer& tokenizer);
+  [[nodiscard]] ChatPrompt render_fitted(History history, const nlohmann::ordered_json& tools,
+                                         bool adds_generation_prompt, const nlohmann::ordered_json& variables) const;
   // Empty if the template refuses.
   [[nodiscard]] std::string probe(const History& history, bool has_tools) const;
   void suit(History& history) const;
@@ -36,6 +40,7 @@ class PromptWriter {
 
   ChatTemplate template_;
   Syntax syntax_;
+  std::vector<std::string> tags_;  // as in TagPolicy
   bool shows_tools_ = true;
   bool shows_system_ = true;
   bool shows_later_system_ = true;

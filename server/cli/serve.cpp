@@ -5,6 +5,7 @@
 #include "config/server_flags.h"
 #include "engine/loaded_model.h"
 #include "server/api/service.h"
+#include "server/chat/chat_template.h"
 #include "server/cli/commands.h"
 #include "server/cli/failure.h"
 #include "server/cli/model_source.h"
@@ -30,9 +31,20 @@ void fetch_if_named(config::EngineSettings& settings, server::Health& health, co
   health.stage = server::Stage::kLoading;
 }
 
+// The operator can mend this template, unlike the model's own, so its fault stops start-up, and before the long load.
+void check_chosen_template(const std::string& source) {
+  try {
+    const server::ChatTemplate parsed(source, "", "");
+  } catch (const server::TemplateError& error) {
+    throw std::runtime_error(std::string("the template from --chat-template or --chat-template-file cannot be read: ") +
+                             error.what());
+  }
+}
+
 int serve(config::EngineSettings engine_settings, const config::ServerSettings& settings, server::Log& log) {
   for (const std::string& note : settings.notes) spdlog::info("{}", note);
   check_model_source(engine_settings);
+  check_chosen_template(settings.chat.template_source);
 
   // The front starts first, to answer 503 during loading, and ends first, since its replies use the engine.
   std::unique_ptr<engine::Engine> engine;

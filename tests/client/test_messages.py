@@ -54,7 +54,8 @@ def test_a_tool_loop(claude, send):
     assert use.name == "weather_at"
     last = send(claude, TALKING, messages=messages, tools=TOOLS, max_tokens=20)
     assert ([block.type for block in last.content], last.stop_reason) == (["thinking", "text"], "max_tokens")
-    counted = claude.messages.count_tokens(model="any", messages=messages, tools=TOOLS).input_tokens
+    thinking = {"type": "enabled", "budget_tokens": 3}
+    counted = claude.messages.count_tokens(model="any", messages=messages, tools=TOOLS, thinking=thinking).input_tokens
     assert last.usage.input_tokens + last.usage.cache_read_input_tokens == counted
     assert last.usage.cache_read_input_tokens > 0 and last.usage.output_tokens == 20
 

@@ -44,6 +44,12 @@ def test_a_file_that_cannot_be_read(tmp_path, name, cause):
     assert result.returncode == 2 and str(tmp_path / name) in result.stderr and cause in result.stderr
 
 
+def test_a_template_with_a_syntax_error_stops_start_up(model, tmp_path):
+    (tmp_path / "chat.jinja").write_text("{{ messages }}\n{% if %}")
+    result = run("-m", model, "--port", "0", "--chat-template-file", tmp_path / "chat.jinja")
+    assert result.returncode == 1 and "--chat-template-file cannot be read: line 2" in result.stderr
+
+
 def test_offline_takes_a_named_file_from_llama_servers_cache(model, tmp_path):
     snapshot = tmp_path / "models--owner--repo" / "snapshots" / ("a" * 40)
     snapshot.mkdir(parents=True)

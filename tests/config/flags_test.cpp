@@ -171,13 +171,21 @@ TEST_CASE("a download is named by its file, or by a preset") {
 }
 
 TEST_CASE("a flag without effect leaves one note") {
-  const std::string line = GENERATE(as<std::string>(), "--mlock --mlock", "--no-mmap", "-fa on", "--jinja", "-kvu",
-                                    "--cache-reuse 256", "--control-vector-layer-range 1 2", "--log-colors", "-ctk F16",
-                                    "--no-context-shift", "--dry-multiplier 0.0", "--lora ''", "-sm layer");
+  const std::string line =
+      GENERATE(as<std::string>(), "--mlock --mlock", "--no-mmap", "-fa on", "--jinja", "-kvu", "--cache-reuse 256",
+               "--cache-ram 0", "--reasoning-format deepseek-legacy", "--control-vector-layer-range 1 2",
+               "--log-colors", "-ctk F16", "--no-context-shift", "--dry-multiplier 0.0", "--lora ''", "-sm layer");
   const Parsed parsed(line + " -c 5");
   REQUIRE(parsed.server.notes.size() == 1);
   CHECK(parsed.server.notes[0].starts_with(split_line(line)[0] + " is ignored: "));
   CHECK(parsed.engine.context_tokens == 5);
+}
+
+TEST_CASE("llama-server's values that mean something else here leave the defaults") {
+  const Parsed parsed("--cache-ram 0 --reasoning-format deepseek-legacy");
+  CHECK_FALSE(parsed.engine.memory.max_snapshot_bytes);
+  CHECK(parsed.server.chat.extracts_reasoning);
+  CHECK_THAT(Parsed("--sse-ping-interval 5").server.notes.at(0), ContainsSubstring("comment line after 30 s"));
 }
 
 TEST_CASE("an error names the flag as it is typed") {

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <future>
 
+#include "engine/grammar/automaton.h"
+#include "engine/grammar/recent_networks.h"
 #include "tests/catch.h"
 #include "tests/engine/grammar/rig.h"
 #include "tests/engine/text/small_vocabulary.h"
@@ -178,6 +180,30 @@ TEST_CASE("Random replies keep to both a budget and a pattern") {
     CHECK(text.substr(text.find("</think>")) == "</think>z");
     CHECK(text.find("</think>") <= 25U * max_tokens);
   }
+}
+
+TEST_CASE("free text ends at a marker that begins inside another") {
+  engine::grammar::WorkLimit work;
+  const std::vector<std::string> markers = {"aab", "abac", "bacb", "ccc", "cbca", "bc"};
+  const engine::grammar::Automaton automaton = engine::grammar::texts_without(markers, work);
+  std::vector<std::string> texts = {""};
+  for (size_t i = 0; texts[i].size() < 6; ++i) {
+    for (const char letter : {'a', 'b', 'c', 'd'}) texts.push_back(texts[i] + letter);
+  }
+  for (const std::string& text : texts) {
+    const auto is_inside = [&](const std::string& marker) { return text.find(marker) != std::string::npos; };
+    if (automaton.matches(text) == std::ranges::any_of(markers, is_inside)) FAIL(text);
+  }
+}
+
+TEST_CASE("remembered grammars are bounded by their bytes") {
+  constexpr size_t kMebibyte = size_t{1} << 20U;
+  engine::grammar::RecentNetworks recent;
+  const auto network = std::make_shared<engine::grammar::Network>();
+  for (const char* key : {"a", "b", "c"}) recent.add(key, network, 11 * kMebibyte);
+  recent.add("huge", network, 32 * kMebibyte);
+  CHECK((recent.find("b") && recent.find("c")));
+  CHECK_FALSE((recent.find("a") || recent.find("huge")));
 }
 
 }  // namespace

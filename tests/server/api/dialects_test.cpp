@@ -30,7 +30,9 @@ std::string call_with(const std::string& arguments) {
 }
 
 struct Scripted {
-  explicit Scripted(std::string script) { engine.script = std::move(script); }
+  explicit Scripted(std::string script, const char* chat_template = kThinkingTemplate) : engine(chat_template) {
+    engine.script = std::move(script);
+  }
 
   [[nodiscard]] http::Reply post(std::string_view path, const Json& body) const {
     const Route& route = *std::ranges::find(dialect_routes(), path, &Route::path);
@@ -59,7 +61,13 @@ struct Scripted {
 
   [[nodiscard]] Json chat_choice(const Json& body) const { return whole(kChat, body)["choices"][0]; }
 
-  ScriptedEngine engine{kThinkingTemplate};
+  [[nodiscard]] std::string last_prompt() const {
+    std::vector<TokenId> tokens = engine.last_request.prompt;
+    std::erase(tokens, ScriptedEngine::kBos);
+    return engine.tokenizer().decode(tokens);
+  }
+
+  mutable ScriptedEngine engine;
   Service service{engine, {}, {}};
 };
 
@@ -83,7 +91,8 @@ TEST_CASE("the split of a reply is the same however its tokens are grouped into 
   CHECK(gather(events, "/choices/0/delta/tool_calls/0/function/arguments") == R"({"a": 1}{})");
   CHECK(events.back()["choices"][0]["finish_reason"] == "tool_calls");
 
-  const Json message = served.whole("/v1/messages", request_with(R"({"tools": [{"name": "f"}]})"));
+  const Json message =
+      served.whole("/v1/messages", request_with(R"({"tools": [{"name": "f"}], "thinking": {"type": "adaptive"}})"));
   CHECK(gather(message["content"], "/type", " ") == "thinking text tool_use tool_use");
   CHECK(message["content"][2]["input"].dump() == R"({"a":1})");
   const Json response =
@@ -175,6 +184,45 @@ TEST_CASE("a completion ends at a line that is indented too little, or at the fi
   CHECK(by_time.pass("c", start + 101ms) == "c");
   CHECK(by_time.pass("d\ne", start + 102ms) == "d\n");
   CHECK(by_time.has_cut());
+}
+
+TEST_CASE("tools that are too much to compile are refused only if they are strict") {
+  const Scripted served("a", R"({"name": "probed_tool", "parameters": <|start_header_id|>)");
+  Json body = chat_with_tool();
+  body["tools"][0]["function"]["parameters"] = {{"description", std::string(size_t{1} << 20U, 'a')}};
+  CHECK(served.whole(kChat, body).contains("choices"));
+  CHECK(served.engine.last_request.constraint != nullptr);
+  body["tools"][0]["function"]["strict"] = true;
+  CHECK(std::get<http::Response>(served.post(kChat, body)).status == 400);
+
+  body = chat_with_tool();
+  for (int i = 0; i < 100; ++i)
+    body["tools"].push_back({{"function", {{"name", std::to_string(i) + std::string(250, 'a')}}}});
+  CHECK(served.whole(kChat, body).contains("choices"));
+  CHECK(served.engine.last_request.constraint == nullptr);
+}
+
+TEST_CASE("an image in a tool's result is left out with a word, in every dialect") {
+  const auto [path, fields] = GENERATE(table<const char*, const char*>(
+      {{kChat,
+        R"({"messages": [{"role": "tool", "content": [{"type": "text", "text": "A"}, {"type": "image_url"}]}]})"},
+       {"/v1/messages", R"({"messages": [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1",
+           "content": [{"type": "text", "text": "A"}, {"type": "image"}]}]}]})"},
+       {"/v1/responses", R"({"input": [{"type": "function_call_output", "call_id": "1",
+           "output": [{"type": "input_text", "text": "A"}, {"type": "input_image"}]}]})"}}));
+  const Scripted served("a");
+  std::ignore = served.whole(path, request_with(fields));
+  CHECK_THAT(served.last_prompt(), ContainsSubstring("A\n[image omitted: this model reads text only]"));
+}
+
+TEST_CASE("Anthropic's dialect thinks only if it is asked to") {
+  const auto [fields, thinks] =
+      GENERATE(table<const char*, std::string>({{"{}", "False"},
+                                                {R"({"thinking": {"type": "adaptive"}})", "unset"},
+                                                {R"({"output_config": {"effort": "low"}})", "True"}}));
+  const Scripted served("a", "{{ enable_thinking | default('unset') }}");
+  std::ignore = served.whole("/v1/messages", request_with(fields));
+  CHECK(served.last_prompt() == thinks);
 }
 
 }  // namespace

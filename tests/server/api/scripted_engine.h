@@ -24,6 +24,7 @@ class ScriptedEngine final : public engine::Engine {
   engine::EngineStats stats() const override { return {}; }
   std::unique_ptr<engine::Generation> submit(engine::Request request, std::function<void()> /*wake*/) override {
     if (num_open == max_open) throw engine::QueueFull("The queue is full", 7);
+    last_request = request;
     return std::make_unique<Reading>(*this, std::move(request));
   }
 
@@ -33,6 +34,7 @@ class ScriptedEngine final : public engine::Engine {
   int max_open = 100;
   int num_open = 0;
   int num_stops = 0;
+  engine::Request last_request;
 
  private:
   class Reading final : public engine::Generation {

@@ -60,7 +60,8 @@ TEST_CASE("a control token's spelling in a message stays text") {
     return ChatTemplate(source, "<s>", "").encode(tokenizer, messages, {}, true, {});
   };
   const std::string turn = "<|im_start|>a{{ messages[0].content }}><|im_end|>";
-  CHECK(encode(turn, says("<s><think>")) == Tokens{kStart, 'a', '<', 's', '>', kThink, '>', kEnd});
+  CHECK(encode(turn, says("<s><think>")) ==
+        Tokens{kStart, 'a', '<', 's', '>', '<', 't', 'h', 'i', 'n', 'k', '>', '>', kEnd});
   CHECK(encode(turn, says("<s")) == Tokens{kStart, 'a', '<', 's', '>', kEnd});
   CHECK(encode(turn, says("a")) == Tokens{kStart, kAa, '>', kEnd});  // words still span the template and the message
   CHECK(encode("<|{{ messages[0].role }}|>", says("", "im_start")) == Tokens{kStart});

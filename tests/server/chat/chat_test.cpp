@@ -107,6 +107,25 @@ TEST_CASE("a request's reasoning settings override the server's, and reach the t
   CHECK(variables() == "  ");
 }
 
+TEST_CASE("a request turns on the reasoning that the server has off") {
+  const auto settled = [](const config::ChatSettings& settings, ChatRequest request) {
+    request.messages = question().messages;
+    const auto prepared = chat_for("{# <think> #}{{ enable_thinking }}", plain_tokenizer(), settings).prepare(request);
+    const auto& budget = prepared.rules.reasoning_budget;
+    return prepared.prompt.text + " " + std::to_string(budget ? budget->max_tokens : -1);
+  };
+  CHECK(settled({.reasoning = false}, {.reasoning_effort = "high"}) == "True -1");
+  CHECK(settled({.reasoning_budget_tokens = 0}, {.template_variables = {{"enable_thinking", true}}}) == "True -1");
+  CHECK(settled({.reasoning_budget_tokens = 9}, {.reasoning = true}) == "True 9");
+  CHECK(settled({}, {.reasoning_effort = "low"}) == "True -1");
+  CHECK(settled({}, {.reasoning = false, .reasoning_effort = "low"}) == "False 0");
+  CHECK(settled({}, {.reasons_unasked = false}) == "False 0");
+  CHECK(settled({}, {.reasons_unasked = false, .reasoning_budget_tokens = 5}) == " 5");
+  CHECK(settled({.reasoning = true}, {.reasons_unasked = false}) == "True -1");
+  CHECK(settled({.reasoning_effort = "low"}, {.reasons_unasked = false}) == "True -1");
+  CHECK(settled({.template_variables = R"({"enable_thinking": true})"}, {.reasons_unasked = false}) == "True -1");
+}
+
 TEST_CASE("the prompt says whether the reply begins with reasoning") {
   ChatRequest request = question();
   const auto begins = [&](const std::string& family) {
@@ -161,6 +180,10 @@ TEST_CASE("system messages are shown wherever they stand") {
   CHECK(prompt_of(listing("{% if m.role == 'system' and not loop.first %}{% continue %}{% endif %}"), messages) ==
         "system:A\n\nB|user:U|user:C|");
   CHECK(prompt_of(refusing("m.role == 'system'"), messages) == "user:A\n\nB\n\nU|user:C|");
+  CHECK(
+      prompt_of(refusing("m.role == 'system' and not loop.first"),
+                {{"user", "U"}, calling({{"1", "f", "{}"}}), result("1", "R"), {"system", "S"}, {"developer", "D"}}) ==
+      "user:U|assistant:(f{})|tool:R\n\nS\n\nD|");
 }
 
 TEST_CASE("a template that insists on an order of roles gets it") {
@@ -215,6 +238,41 @@ TEST_CASE("no text of a request becomes a control token") {
     CHECK(prompt.text.rfind(end) > 0);
     CHECK(std::ranges::count(server::encode_prompt(plain_tokenizer(), prompt), kEnd) == 1);
   }
+}
+
+TEST_CASE("a user or a tool cannot write framing tags, though they are no control tokens") {
+  const engine::Tokenizer tokenizer(
+      vocabulary_with({"<think>", "<tool_response>", "</tool_response>", "<table>", "    "}, /*are_control=*/false));
+  const std::string all = "é<think></tool_response><table>    .";
+  const auto count = [&](const std::string& source, const Messages& messages, const char* spelling) {
+    const auto prompt = chat_for("{# <think> #}" + source, tokenizer).prepare({.messages = messages}).prompt;
+    return std::ranges::count(server::encode_prompt(tokenizer, prompt), tokenizer.encode(spelling).at(0));
+  };
+  const Messages quoted = {
+      {"system", "S"}, {"user", all}, calling({{"1", "f", "{}"}}), result("1", all.c_str()), {"user", all}};
+  const std::string alternating = refusing("m.role != ['user', 'assistant'][loop.index0 % 2]");
+  for (const std::string& source : {listing(""), alternating}) {
+    CHECK(count(source, quoted, "<think>") == 0);
+    CHECK(count(source, quoted, "<table>") == 3);
+    CHECK(count(source, quoted, "    ") == 3);
+    CHECK(count(source, quoted, "</tool_response>") == (source == alternating ? 1 : 0));
+  }
+  CHECK(count(alternating, quoted, "<tool_response>") == 1);
+  CHECK(count(listing("{{ m.reasoning_content }}"), {{"system", all}, {"user", all}, {"assistant", all, all}},
+              "<think>") == 3);
+}
+
+TEST_CASE("a turn that gemma 4's template closes after a result is opened again") {
+  const std::string source =
+      "{# <|tool_call>call: #}" + listing("") + "{% if messages[-2] and messages[-2].content %}<turn|>\n{% endif %}" +
+      "{% if add_generation_prompt and messages[-1].role != 'tool' %}<|turn>model\n{{ enable_thinking }}{% endif %}";
+  ChatRequest request{.messages = {{"user", "U"}, calling({{"1", "f", "{}"}}), result("1", "R")}, .reasoning = true};
+  const auto prompt = [&] { return chat_for(source).prepare(request).prompt.text; };
+  CHECK(prompt().ends_with("tool:R|"));
+  request.messages[1].content = "Let me";
+  CHECK(prompt().ends_with("tool:R|<turn|>\n<|turn>model\nTrue"));
+  request.adds_generation_prompt = false;
+  CHECK(prompt().ends_with("<turn|>\n"));
 }
 
 }  // namespace

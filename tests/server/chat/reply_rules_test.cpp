@@ -181,5 +181,24 @@ TEST_CASE("a reply ends at the tokens of its syntax") {
   CHECK_FALSE(ends_at("hermes", "<|tool_response>"));
 }
 
+TEST_CASE("128 tools with long names are enforced in every syntax") {
+  ChatRequest request = question_with_tools();
+  for (int i = 0; request.tools.size() < 128; ++i) {
+    const std::string name = "mcp__server" + std::to_string(i) + "__list_operation_" + std::to_string(i);
+    request.tools.push_back(declare(name, R"({"properties": {")" + name + R"(": {"type": "string"}}})"));
+  }
+  request.enforcement = GENERATE(server::Enforcement::kSchemas, server::Enforcement::kNames);
+  for (const auto& [family, source] : small_templates()) {
+    const RuledChat chat(source, request);
+    for (const SampleReply& reply : well_formed_replies()) {
+      INFO(family << ": " << reply.text);
+      if (reply.family == family) CHECK(chat.allows(reply.text));
+    }
+  }
+  const RuledChat hermes("hermes", request);
+  CHECK_FALSE(hermes.allows(hermes_call("other", "{}")));
+  CHECK(hermes.allows(hermes_call("get", R"({"n": "one"})")) == (request.enforcement == server::Enforcement::kNames));
+}
+
 }  // namespace
 }  // namespace outrider::test
