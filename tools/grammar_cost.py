@@ -7,6 +7,8 @@ The server has a model from make_model.py, which writes words by a planted rule.
 that allows those words, and only that run is timed. So the text, and the share of drafts that stand, are the same as
 without a grammar. A row with wrong tokens is no result. Needs only the standard library.
 
+With several clients, use a dense model: a schema starts them all on the same words, and so on the same experts.
+
 That vocabulary has few odd tokens, which makes masks cheaper than a real one does; mask_cost.py times those.
 """
 
@@ -32,7 +34,8 @@ def text_member(**keywords: int) -> dict[str, Any]:
 CASES = {
     "none": {},
     "string": text_member(),  # one mask serves every token
-    "string with maxLength": text_member(maxLength=1_000_000),  # every token needs a new mask
+    "string with maxLength": text_member(maxLength=1_000_000),
+    "counted GBNF": {"grammar": "root ::= [a-z ]{1,100000}"},  # every token needs a new mask
     "GBNF words": {"grammar": 'root ::= (" " [a-z]{1,12})+'},  # masks that try each word
 }
 

@@ -126,9 +126,36 @@ void rank_rules(Network& network) {
   for (int rank = 0; rank < std::ssize(order); ++rank) network.rules[order[rank]].rank = rank;
 }
 
+void note_count_limits(Network& network) {
+  std::vector<bool> is_seen(network.nodes.size());
+  for (const Rule& rule : network.rules) {
+    std::vector<NodeId> members;
+    const auto reach = [&](NodeId id) {
+      if (id <= Network::kAccept || is_seen[id]) return;
+      is_seen[id] = true;
+      members.push_back(id);
+    };
+    reach(rule.entry);
+    uint32_t limit = UINT32_MAX;
+    for (size_t next = 0; next < members.size();) {
+      const Node& node = network.nodes[members[next++]];
+      if (node.kind == Node::Kind::kCount) limit = std::min(limit, node.operand);
+      if (node.kind == Node::Kind::kRepeat || node.kind == Node::Kind::kMark || node.kind == Node::Kind::kRequire)
+        limit = 0;
+      if (!follows_edges(node)) {
+        reach(node.next);
+      } else {
+        for (const Edge& edge : network.edges_of(node)) reach(edge.target);
+      }
+    }
+    for (const NodeId id : members) network.nodes[id].count_limit = limit == UINT32_MAX ? 0 : limit;
+  }
+}
+
 }  // namespace
 
 void analyse(Network& network) {
+  note_count_limits(network);
   Implications is_live = paths_to_end(network, /*may_take_input=*/true);
   // A user's rule may go on for ever, as in llama.cpp, but it cannot get stuck.
   for (const Rule& rule : network.rules) {

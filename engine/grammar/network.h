@@ -41,6 +41,7 @@ struct Node {
   uint32_t operand = 0;
   uint32_t first_edge = 0;
   uint32_t num_edges = 0;
+  uint32_t count_limit = 0;  // where its rule uses the counter for kCount alone, the lowest limit; otherwise 0
 };
 
 struct Rule {
@@ -79,7 +80,7 @@ struct Network {
   }
 };
 
-// Fills in is_live, matches_empty and rank. Throws GrammarError for left recursion.
+// Fills in is_live, count_limit, matches_empty and rank. Throws GrammarError for left recursion.
 void analyse(Network& network);
 
 }  // namespace outrider::engine::grammar

@@ -73,20 +73,21 @@ class PatternConstraint final : public TokenConstraint {
 
   // False if it is empty.
   bool write_mask(std::span<uint32_t> mask) {
-    if (const auto kept = masks_.find(history_.current()); kept != masks_.end()) {
+    const StateId state = recognizer_.without_far_counts(history_.current(), pattern_.tokens->max_piece_bytes());
+    if (const auto kept = masks_.find(state); kept != masks_.end()) {
       std::copy(kept->second.begin(), kept->second.end(), mask.begin());
     } else {
-      search(mask);
+      search(state, mask);
     }
     return std::any_of(mask.begin(), mask.end(), [](uint32_t word) { return word != 0; });
   }
 
-  void search(std::span<uint32_t> mask) {
-    const size_t num_steps = find_allowed_tokens(*pattern_.tokens, recognizer_, history_.current(), mask);
+  void search(StateId state, std::span<uint32_t> mask) {
+    const size_t num_steps = find_allowed_tokens(*pattern_.tokens, recognizer_, state, mask);
     for (const TokenId token : pattern_.end_tokens) (may_end_with(token) ? set_token : clear_token)(mask, token);
     if (num_steps < kMinStepsToKeepMask) return;
     if (masks_.size() == kMaxKeptMasks) masks_.clear();
-    masks_[history_.current()].assign(mask.begin(), mask.end());
+    masks_[state].assign(mask.begin(), mask.end());
   }
 
   void limit_memory() {

@@ -88,6 +88,24 @@ StateId Recognizer::step_token(StateId state, TokenId token, StateId after_bytes
   return close(std::move(kernel));
 }
 
+StateId Recognizer::without_far_counts(StateId state, size_t num_bytes) {
+  const auto is_far = [&](const Item& item) {
+    return item.counter > 0 && item.counter + num_bytes + 1 < network_.nodes[item.node].count_limit;
+  };
+  const auto clear_far_counts = [&](Items items) {
+    for (Item& item : items) item.counter = is_far(item) ? 0 : item.counter;
+    return items;
+  };
+  // A character is a rule of its own, so a string's count is mostly with an item's callers.
+  Items items = clear_far_counts(states_[state]);
+  for (Item& item : items) {
+    if (const Items& callers = contexts_[item.context]; std::any_of(callers.begin(), callers.end(), is_far)) {
+      item.context = contexts_.intern(clear_far_counts(callers), max_readings_);
+    }
+  }
+  return items == states_[state] ? state : add_state(std::move(items));
+}
+
 bool Recognizer::is_complete(StateId state) const {
   return state != kDead && states_[state].front().node == Network::kAccept;  // no item sorts before it
 }

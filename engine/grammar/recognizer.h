@@ -34,6 +34,9 @@ class Recognizer {
   // `after_bytes` is where the token's bytes lead. This adds what its id leads to.
   [[nodiscard]] StateId step_token(StateId state, TokenId token, StateId after_bytes);
 
+  // A state that takes the same texts of up to `num_bytes`, and is shared by all counts that are far from their limit.
+  [[nodiscard]] StateId without_far_counts(StateId state, size_t num_bytes);
+
   [[nodiscard]] bool is_complete(StateId state) const;
   // Those that may come next, whatever their bytes are.
   [[nodiscard]] std::vector<const std::vector<uint32_t>*> token_sets(StateId state) const;

@@ -11,12 +11,13 @@ namespace {
 using BytesByPurpose = std::map<Purpose, size_t>;
 
 // The heap is not laid out as buffers are, so these are bounds on what was measured; `inspect measure` checks them.
-constexpr size_t kCodeBytes = size_t{32} << 20U;     // with libraries and stacks
-constexpr size_t kTokenizerBytesPerToken = 192;      // of the vocabulary
-constexpr size_t kHeaderBytesPerToken = 256;         // likewise, until loading ends
-constexpr size_t kRequestBytes = size_t{48} << 20U;  // bodies, templates, replies and compiled grammars
-constexpr size_t kGrammarBytesPerToken = 192;        // of the vocabulary
-constexpr size_t kIndexBytesPerToken = 32;           // of the context: prompts, and the prefix cache's index
+constexpr size_t kCodeBytes = size_t{32} << 20U;        // with libraries and stacks
+constexpr size_t kTokenizerBytesPerToken = 128;         // of the vocabulary
+constexpr size_t kHeaderBytesPerToken = 256;            // likewise, until loading ends
+constexpr size_t kRequestBytes = size_t{48} << 20U;     // bodies, templates, replies and compiled grammars
+constexpr size_t kGrammarBytesPerToken = 96;            // of the vocabulary
+constexpr size_t kConstraintBytes = size_t{10} << 20U;  // of a running sequence: its automaton and masks
+constexpr size_t kIndexBytesPerToken = 32;              // of the context: prompts, and the prefix cache's index
 
 void count_pool(const PoolLayout& layout, Purpose purpose, BytesByPurpose& main, BytesByPurpose& host) {
   main[purpose] += charged_bytes(layout.num_bytes());
@@ -81,8 +82,8 @@ std::vector<PoolForecast> footprint_of(const Plan& plan, const Machine& machine)
   host[Purpose::kGraphs] += plan.workspace.graphs.host;
   const size_t vocab_size = plan.limits.vocab_size;
   host[Purpose::kProgram] = kCodeBytes + kTokenizerBytesPerToken * vocab_size;
-  host[Purpose::kRequests] =
-      kRequestBytes + kGrammarBytesPerToken * vocab_size + kIndexBytesPerToken * plan.limits.max_context_tokens;
+  host[Purpose::kRequests] = kRequestBytes + kConstraintBytes * plan.limits.max_runs +
+                             kGrammarBytesPerToken * vocab_size + kIndexBytesPerToken * plan.limits.max_context_tokens;
   host[Purpose::kLoading] = loading_excess_bytes(plan, host);
 
   std::vector<PoolForecast> pools;

@@ -91,6 +91,22 @@ TEST_CASE("A mask holds exactly the tokens that are accepted") {
   }
 }
 
+TEST_CASE("A string's mask is right at every distance from its maxLength") {
+  constexpr int kMaxLength = 300;
+  const auto constraint = small().start(Pattern::value(R"({"type": "string", "maxLength": 300})"));
+  feed(*constraint, {"\""});
+  for (int length = 0; length <= kMaxLength; ++length) {
+    Tokens accepted;
+    for (TokenId token = 0; token < small().vocab_size; ++token) {
+      if (!constraint->accept(token)) continue;
+      accepted.push_back(token);
+      constraint->roll_back(1);
+    }
+    REQUIRE(small().allowed(*constraint) == accepted);
+    REQUIRE(constraint->accept('x') == (length < kMaxLength));
+  }
+}
+
 TEST_CASE("Rolling back restores the mask, also when old states have been freed") {
   constexpr int kNumCharacters = 12'000;  // each makes states of its own, some 12 MB of them
   const auto constraint = small().start(Pattern::value(R"({"items": {"type": "string", "maxLength": 12000}})"));
