@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 STAMPS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider" / "clang-tidy"
 # The flags are GCC's, and GCC has already given its warnings.
 TIDY = ["clang-tidy-14", "--quiet", "--extra-arg=-w", "--extra-arg=-Wno-error"]
+# These change only the code that a compiler writes, or its warnings. Without them, more sources can share a batch.
+IDLE_FLAG = re.compile(r"-(O.|W.+|fPI[CE]|fvisibility=.+|ffp-contract=.+|D\w+_EXPORTS)")
 
 
 @functools.cache
@@ -47,7 +49,8 @@ def stamp_of(source: Path, command: str, version: bytes) -> Path:
 def names_defined_in(source: Path) -> frozenset[str]:
     """A guess from the lines that are not indented. A wrong one only costs time."""
     pattern = r"^(?!namespace|using|template|TEST_CASE)\w[^=({\n]*?([\w:]+) ?(?:[=({;]|final|: )"
-    return frozenset(re.findall(pattern, source.read_text(), re.MULTILINE))
+    text = source.read_text().replace("#define CATCH_CONFIG_MAIN", "int main();")
+    return frozenset(re.findall(pattern, text, re.MULTILINE))
 
 
 def batches_of(commands: dict[Path, str]) -> list[list[Path]]:
@@ -68,16 +71,21 @@ def batches_of(commands: dict[Path, str]) -> list[list[Path]]:
 
 
 def passing(flags: str, batch: list[Path]) -> list[Path]:
-    """Only a source that fails alone has failed."""
+    """A finding fails the sources that read its file. A batch that does not compile is split: names may clash in it."""
     others = [f"--extra-arg=-include{source}" for source in batch[:-1]]
     result = subprocess.run([*TIDY, *others, str(batch[-1]), "--", *shlex.split(flags)], capture_output=True, text=True)
     if result.returncode == 0:
         return batch
-    if len(batch) == 1:
+    faulty = {Path(name).resolve() for name in re.findall(r"^(.+?):\d+:\d+: error", result.stdout, re.MULTILINE)}
+    compiled = result.returncode == 1 and "[clang-diagnostic-" not in result.stdout
+    if compiled or len(batch) == 1:
         print(result.stdout + result.stderr, flush=True)
-        return []
-    blamed = [source for source in batch if re.search(rf"{re.escape(str(source))}:\d+:\d+: error", result.stdout)]
+        traced = compiled and faulty and faulty <= {path for source in batch for path in with_headers(source)}
+        return [source for source in batch if faulty.isdisjoint(with_headers(source))] if traced else []
+    blamed = [source for source in batch if source in faulty]
     rest = [source for source in batch if source not in blamed]
+    if blamed:
+        print("Reading alone, after errors in a batch:", *(source.relative_to(ROOT) for source in blamed), flush=True)
     parts = [[source] for source in blamed] + [rest] if blamed else [batch[::2], batch[1::2]]
     return [source for part in parts if part for source in passing(flags, part)]
 
@@ -90,7 +98,8 @@ def flags_by_source(build: Path) -> dict[Path, str]:
         names = re.findall(r'#include "(.+)"', path.read_text()) if path.suffix == ".cxx" else [str(path)]
         for source in (Path(name).resolve() for name in names):
             if source.suffix == ".cpp" and not source.is_relative_to(build.resolve()):
-                flags[source] = entry["command"].partition(" ")[2].partition(" -o ")[0]
+                words = shlex.split(entry["command"].partition(" -o ")[0])[1:]
+                flags[source] = shlex.join(word for word in words if not IDLE_FLAG.fullmatch(word))
     return flags
 
 

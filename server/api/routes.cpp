@@ -41,8 +41,7 @@ void merge_extra_params(Json& body) {
   if (!field) return;
   if (field.object().size() > kMaxExtraParams)
     field.refuse("has more than " + std::to_string(kMaxExtraParams) + " fields");
-  const Json params = field.json();  // a copy, since the body's members move as it grows
-  body.update(params);
+  body.update(Json(field.json()));  // a copy, since the body's members move as it grows
 }
 
 Json parse_body(const http::Request& request) {
