@@ -4,10 +4,8 @@
     grammar_cost.py http://127.0.0.1:8080 DIR/qwen35-27b.successors.json
 
 The server has a model from make_model.py, which writes words by a planted rule. Each grammar here ends in a long run
-that allows those words, and only that run is timed. So the text, and the share of drafts that stand, are the same as
-without a grammar. A row with wrong tokens is no result. Needs only the standard library.
-
-With several clients, use a dense model: a schema starts them all on the same words, and so on the same experts.
+that allows those words, and only that run is timed. It is compared with a reply without a grammar that is led into the same words, and
+so has the same drafts and experts. A row with wrong tokens is no result. Needs only the standard library.
 
 That vocabulary has few odd tokens, which makes masks cheaper than a real one does; mask_cost.py times those.
 """
@@ -22,27 +20,31 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from serve_bench import FIRST_WORD, SAMPLING
 
 
-def text_member(**keywords: int) -> dict[str, Any]:
+def text_member(**keywords: int | str) -> dict[str, Any]:
     return {"json_schema": {"properties": {"text": {"type": "string", **keywords}}, "required": ["text"]}}
 
 
 CASES = {
-    "none": {},
     "string": text_member(),  # one mask serves every token
     "string with maxLength": text_member(maxLength=1_000_000),
-    "counted GBNF": {"grammar": "root ::= [a-z ]{1,100000}"},  # every token needs a new mask
+    "counted GBNF": {"grammar": "root ::= [a-z ]{1,100000}"},
     "GBNF words": {"grammar": 'root ::= (" " [a-z]{1,12})+'},  # masks that try each word
+    "counted pattern": text_member(pattern="^[a-z ]{1,4000}$"),  # every token needs a new mask
 }
 
 
-def decode(url: str, successors: list[int], num_tokens: int, fields: dict[str, Any]) -> tuple[float, int]:
-    """Tokens a second from the first word on, and how many of those tokens are wrong."""
-    body = {"prompt": random.choices(range(FIRST_WORD, len(successors)), k=64), "n_predict": num_tokens, **SAMPLING}
+class Reply(NamedTuple):
+    tokens_per_second: float  # from the first word on
+    words: list[int]
+
+
+def decode(url: str, prompt: list[int], num_tokens: int, fields: dict[str, Any]) -> Reply:
+    body = {"prompt": prompt, "n_predict": num_tokens, **SAMPLING}
     body |= {"stream": True, "return_tokens": True, "ignore_eos": True, "cache_prompt": False, **fields}
     request = urllib.request.Request(f"{url}/completion", json.dumps(body).encode())
     arrivals: list[tuple[float, int]] = []
@@ -53,26 +55,28 @@ def decode(url: str, successors: list[int], num_tokens: int, fields: dict[str, A
     words = list(itertools.dropwhile(lambda arrival: arrival[1] < FIRST_WORD, arrivals))
     if len(words) < num_tokens // 2:
         sys.exit(f"only {len(words)} of {num_tokens} tokens were words")
-    num_wrong = sum(successors[a] != b for (_, a), (_, b) in itertools.pairwise(words))
-    return (len(words) - 1) / (words[-1][0] - words[0][0]), num_wrong
+    return Reply((len(words) - 1) / (words[-1][0] - words[0][0]), [token for _, token in words])
 
 
-def compare(args: argparse.Namespace, successors: list[int], num_clients: int) -> int:
-    """The cases take turns, so that a drifting clock rate touches all alike. Returns the number of wrong tokens."""
-    speeds: dict[str, list[float]] = {name: [] for name in CASES}
-    num_wrong = dict.fromkeys(CASES, 0)
+def compare(args: argparse.Namespace, successors: list[int], num_clients: int, name: str) -> int:
+    """The two take turns, so that a drifting clock rate touches both alike. Returns the number of wrong tokens."""
+    plain_speeds, speeds, num_wrong = [], [], 0
     with ThreadPoolExecutor(num_clients) as pool:
-        for _, name in itertools.product(range(1 + args.runs), CASES):
-            jobs = [pool.submit(decode, args.url, successors, args.tokens, CASES[name]) for _ in range(num_clients)]
-            speeds[name].append(sum(job.result()[0] for job in jobs))
-            num_wrong[name] += sum(job.result()[1] for job in jobs)
-    medians = {name: statistics.median(runs[1:]) for name, runs in speeds.items()}  # the first only warms up
-    for name, speed in medians.items():
-        row = {"clients": num_clients, "grammar": name, "decode_tok_s": round(speed, 1)}
-        row["cost_percent"] = round(100 * (1 - speed / medians["none"]), 1)
-        row["spread_percent"] = round(100 * (max(speeds[name][1:]) - min(speeds[name][1:])) / speed, 1)
-        print(json.dumps(row | {"wrong_tokens": num_wrong[name]}), flush=True)
-    return sum(num_wrong.values())
+        for _ in range(1 + args.runs):
+            prompts = [random.choices(range(FIRST_WORD, len(successors)), k=64) for _ in range(num_clients)]
+            replies = list(pool.map(lambda prompt: decode(args.url, prompt, args.tokens, CASES[name]), prompts))
+            jobs = [
+                pool.submit(decode, args.url, [*prompt, successors.index(reply.words[0])], len(reply.words), {})
+                for prompt, reply in zip(prompts, replies, strict=True)
+            ]
+            plain_speeds.append(sum(job.result().tokens_per_second for job in jobs))
+            speeds.append(sum(reply.tokens_per_second for reply in replies))
+            num_wrong += sum(successors[a] != b for reply in replies for a, b in itertools.pairwise(reply.words))
+    plain_speed, speed = (statistics.median(runs[1:]) for runs in (plain_speeds, speeds))  # the first only warms up
+    row = {"clients": num_clients, "grammar": name, "plain_tok_s": round(plain_speed), "decode_tok_s": round(speed)}
+    row |= {"cost_percent": round(100 * (1 - speed / plain_speed), 1), "wrong_tokens": num_wrong}
+    print(json.dumps(row), flush=True)
+    return num_wrong
 
 
 def main() -> int:
@@ -84,7 +88,8 @@ def main() -> int:
     parser.add_argument("--clients", type=int, nargs="+", default=[1], help="numbers of clients at once")
     args = parser.parse_args()
     successors = json.loads(args.successors.read_text())
-    return 1 if sum(compare(args, successors, num_clients) for num_clients in args.clients) else 0
+    rows = itertools.product(args.clients, CASES)
+    return 1 if sum(compare(args, successors, num_clients, name) for num_clients, name in rows) else 0
 
 
 if __name__ == "__main__":

@@ -89,11 +89,18 @@ StateId Recognizer::step_token(StateId state, TokenId token, StateId after_bytes
 }
 
 StateId Recognizer::without_far_counts(StateId state, size_t num_bytes) {
-  const auto is_far = [&](const Item& item) {
-    return item.counter > 0 && item.counter + num_bytes + 1 < network_.nodes[item.node].count_limit;
+  const auto lowest_alike = [&](const Item& item) -> uint32_t {
+    const Node& node = network_.nodes[item.node];
+    const size_t reach = item.counter + num_bytes + 1;
+    if (node.kind != Node::Kind::kRepeat) return reach < node.count_limit ? 0 : item.counter;
+    const Repetition& repetition = network_.repetitions[node.operand];
+    if (std::cmp_less(reach, repetition.min_count)) return 0;
+    return std::cmp_less(reach, repetition.max_count) ? std::min<uint32_t>(item.counter, repetition.min_count)
+                                                      : item.counter;
   };
+  const auto is_far = [&](const Item& item) { return lowest_alike(item) != item.counter; };
   const auto clear_far_counts = [&](Items items) {
-    for (Item& item : items) item.counter = is_far(item) ? 0 : item.counter;
+    for (Item& item : items) item.counter = lowest_alike(item);
     return items;
   };
   // A character is a rule of its own, so a string's count is mostly with an item's callers.

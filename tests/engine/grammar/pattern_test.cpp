@@ -91,9 +91,11 @@ TEST_CASE("A mask holds exactly the tokens that are accepted") {
   }
 }
 
-TEST_CASE("A string's mask is right at every distance from its maxLength") {
+TEST_CASE("A mask is right at every distance from a count's limits") {
   constexpr int kMaxLength = 300;
-  const auto constraint = small().start(Pattern::value(R"({"type": "string", "maxLength": 300})"));
+  const auto constraint = small().start(GENERATE(Pattern::value(R"({"type": "string", "maxLength": 300})"),
+                                                 Pattern::gbnf(R"(root ::= ["] [^"]{0,300} ["] ","?)"),
+                                                 Pattern::gbnf(R"(root ::= ["] [^"]{150,300} ["] ","?)")));
   feed(*constraint, {"\""});
   for (int length = 0; length <= kMaxLength; ++length) {
     Tokens accepted;
