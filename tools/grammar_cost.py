@@ -4,8 +4,9 @@
     grammar_cost.py http://127.0.0.1:8080 DIR/qwen35-27b.successors.json
 
 The server has a model from make_model.py, which writes words by a planted rule. Each grammar here ends in a long run
-that allows those words, and only that run is timed. It is compared with a reply without a grammar that is led into the same words, and
-so has the same drafts and experts. A row with wrong tokens is no result. Needs only the standard library.
+that allows those words, and only that run is timed. It is compared with a reply without a grammar that is led into the
+same words, and so has the same drafts and experts. A row with wrong tokens is no result. Needs only the standard
+library.
 
 That vocabulary has few odd tokens, which makes masks cheaper than a real one does; mask_cost.py times those.
 """
