@@ -142,6 +142,7 @@ bool StepLoop::launch_step() {
 
 // The step's pass is queued, so the device has work while the host waits for the last tokens and follows them.
 void StepLoop::add_masks(Step& step) {
+  std::vector<MaskTask> tasks;
   std::span<const TokenId> rest = step.layout.tokens;
   for (size_t i = 0; i < step.entries.size(); ++i) {
     const StepEntry& entry = step.entries[i];
@@ -151,9 +152,10 @@ void StepLoop::add_masks(Step& step) {
     TokenFilter* filter = find_job(entry)->filter();
     if (filter == nullptr || entry.num_chosen == 0) continue;
     if (entry.follows_unseen_token) fetch_results(queued_.front());
-    filter->restrict(std::span(step.samples).subspan(entry.first_sample + entry.num_scored, entry.num_chosen),
-                     real_drafts(drafts, run.slot, stepper_.backend()));
+    tasks.push_back({filter, std::span(step.samples).subspan(entry.first_sample + entry.num_scored, entry.num_chosen),
+                     real_drafts(drafts, run.slot, stepper_.backend())});
   }
+  mask_workers_.run(tasks);
 }
 
 // Of all that follows from the oldest step, only its constraints move on here, so this may come in the middle of

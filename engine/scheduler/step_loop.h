@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/sampling/mask_workers.h"
 #include "engine/scheduler/job.h"
 #include "engine/scheduler/mailbox.h"
 #include "engine/scheduler/rounds.h"
@@ -76,6 +77,7 @@ class StepLoop {
   JobContext context_;
   std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
   Mailbox mailbox_;
+  MaskWorkers mask_workers_;
   std::atomic<bool> is_short_of_memory_ = false;
   std::map<uint64_t, std::unique_ptr<Job>> jobs_;
   uint64_t next_id_ = 0;
