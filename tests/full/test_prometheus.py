@@ -99,8 +99,9 @@ def prometheus(server, tmp_path_factory):
         try:
             running = Prometheus(process, address)
             wait_until(running.has_scraped, "the first scrape")
-            send_traffic(server)
-            running.wait_for_scrapes(3)  # a rate needs two samples, and one scrape may have been under way
+            for _ in range(2):  # a route's series begin with its first response, so a rate sees only later ones
+                send_traffic(server)
+                running.wait_for_scrapes(2)  # one may have been under way
             yield running
         finally:
             process.kill()
