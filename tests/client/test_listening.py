@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from live_server import PATIENCE_S, wait_until
+from live_server import BINARY, PATIENCE_S, wait_until
 from service_helpers import ask, connect_to_file, failed_start, make_certificate, reload, serve
 from tiny_model import body
 
@@ -179,6 +179,8 @@ def test_only_a_harmless_id_is_taken(server):
 
 
 def test_the_limit_on_descriptors_is_raised_and_running_out_is_survived(model):
+    if b"__ubsan_handle" in BINARY.read_bytes():
+        pytest.skip("UBSan opens a pipe to check an object's type, and reports a fault when it cannot")
     with serve(model, launcher=["prlimit", "--nofile=100:300"]) as server, ExitStack() as stack:
         assert resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE) == (300, 300)
         assert "--max-connections is lowered" in server.log()
