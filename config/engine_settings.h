@@ -7,6 +7,7 @@
 
 #include "config/draft_settings.h"
 #include "config/memory_settings.h"
+#include "config/model_settings.h"
 
 namespace outrider::config {
 
@@ -25,6 +26,7 @@ struct EngineSettings {
   int gpu_wait_seconds = 10;      // --gpu-wait: for a driver that is still starting, if -ngl asks for the GPU
   int max_queued = 2048;          // --max-queue: sequences that may wait beyond those that run
   MemorySettings memory;
+  ModelSettings model;
 };
 
 }  // namespace outrider::config

@@ -31,8 +31,10 @@ struct RequestDefaults {
   std::optional<float> presence_penalty;
   std::optional<int> penalty_window_tokens;  // --repeat-last-n
   std::optional<uint64_t> seed;
-  int max_new_tokens = -1;   // -n
-  bool cache_prompt = true;  // --no-cache-prompt
+  int max_new_tokens = -1;      // -n
+  bool cache_prompt = true;     // --no-cache-prompt
+  bool shifts_context = false;  // --context-shift
+  int num_kept_tokens = 0;      // --keep; -1 keeps the whole prompt
 };
 
 enum class LogFormat : uint8_t { kAuto, kText, kJournal, kJson };  // kAuto is kJournal under systemd, else kText
@@ -63,6 +65,12 @@ struct ServerSettings {
   int max_connections = 8192;                        // --max-connections
   size_t max_body_bytes = size_t{32} << 20U;         // --max-body-size
   int num_http_threads = 0;                          // --threads-http; 0 chooses
+  bool embeddings = false;                           // --embeddings
+  bool reranking = false;                            // --reranking
+  int embedding_norm = 2;                            // --embd-normalize
+  bool lists_slots = true;                           // --no-slots
+  std::filesystem::path slot_folder;                 // --slot-save-path
+  bool applies_adapters = true;                      // --lora-init-without-apply
   ChatSettings chat;
   RequestDefaults defaults;
   LogSettings log;

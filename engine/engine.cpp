@@ -77,6 +77,8 @@ class ThreadedEngine final : public Engine {
     return stats;
   }
 
+  double stalled_seconds() const override { return loop_.stats().stalled_seconds; }
+
   std::unique_ptr<Generation> submit(Request request, std::function<void()> on_output) override {
     return loop_.submit(std::move(request), std::move(on_output));
   }

@@ -67,6 +67,10 @@ struct ModelInfo {
   int num_gpu_layers = 0;          // in effect
   int num_cpu_expert_layers = 0;   // of those, the ones whose experts are on the CPU
   std::string cpu_fallback_cause;  // why the CPU serves, if -ngl left the choice open; otherwise empty
+  bool is_encoder = false;         // it gives embeddings or ranks, and no tokens
+  config::Pooling pooling = config::Pooling::kNone;  // in effect
+  std::string rerank_template;                       // empty if the model has none
+  std::vector<config::AdapterSetting> adapters;
 };
 
 struct MemoryUse {
@@ -130,6 +134,8 @@ struct EngineStats {
   std::vector<PoolStats> pools;
 };
 
+class Slots;  // slots.h
+
 class Engine {
  public:
   Engine() = default;
@@ -140,6 +146,10 @@ class Engine {
   [[nodiscard]] virtual const ModelInfo& model() const = 0;
   [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
   [[nodiscard]] virtual EngineStats stats() const = 0;
+  // As in the stats, without asking the system for anything.
+  [[nodiscard]] virtual double stalled_seconds() const { return stats().stalled_seconds; }
+  // Null for an engine that keeps none.
+  [[nodiscard]] virtual Slots* slots() { return nullptr; }
 
   // `on_output` is called on the engine's thread when take() goes from having nothing to having something, and never
   // after the Generation's destructor has returned. It must only wake the reader. Throws RequestError and

@@ -30,7 +30,7 @@ Forecast make_forecast(const config::EngineSettings& settings, const Machine& ma
                        const DrafterFinder& find_drafter) {
   return naming_model(settings.model_path, [&] {
     const std::unique_ptr<ModelFile> file = open_model_file(settings.model_path);
-    const ModelDescription model = describe_model(*file);
+    const ModelDescription model = describe_model(*file, settings.model);
     const std::unique_ptr<DrafterSource> drafter = find_drafter ? find_drafter(settings, *file, model) : nullptr;
     const DraftNeeds needs = drafter ? drafter->needs() : DraftNeeds{};
     return summarise(fit_model(*file, model, needs, settings, hardware_of(settings, machine)), model, machine);

@@ -122,7 +122,7 @@ LoadedSite::LoadedSite(const ModelFile& file, const ModelDescription& model, con
 
 LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& settings, const LoadOptions& options)
     : memory_settings(settings.memory),
-      description(describe_model(file)),
+      description(describe_model(file, settings.model)),
       tokenizer(file.metadata()),
       info(read_info(file, description)),
       max_queued(settings.max_queued),

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "config/model_settings.h"
 #include "engine/constraint.h"
 #include "kernels/sampling.h"
 
@@ -39,6 +40,17 @@ struct Request {
   std::vector<TokenId> end_tokens;                     // empty for the model's own
   // Also gives the log-probability of each prompt token but the first, with num_top_logprobs (0 or more) alternatives.
   bool scores_prompt = false;
+
+  std::vector<float> adapter_scales;  // one for each of ModelInfo::adapters, or none for all 0
+  int slot_id = -1;                   // see slots.h; -1 takes any
+  // When the context is full, drops `num_discarded_tokens` (0 for half of what may go) after the first
+  // `num_kept_tokens`, and goes on.
+  bool shifts_context = false;
+  int num_kept_tokens = 0;
+  int num_discarded_tokens = 0;
+  // Asks for Output::embedding, and for no token.
+  std::optional<config::Pooling> pooling;
+  int second_segment_position = 0;  // as in kernels::Run
 };
 
 struct TokenEvent {
@@ -64,6 +76,8 @@ struct Finish {
   double queue_seconds = 0;
   double prompt_seconds = 0;
   double generation_seconds = 0;
+  int slot_id = -1;
+  bool was_shifted = false;
 };
 
 struct Output {
@@ -71,6 +85,8 @@ struct Output {
   std::vector<TokenEvent> prompt_tokens;
   std::vector<TokenEvent> tokens;  // an end token is among them
   std::optional<Finish> finish;    // comes once, last
+  // With the finish, not normalised: one row of the model's width, one for each token, or the scores of kRank.
+  std::vector<float> embedding;
 };
 
 }  // namespace outrider::engine

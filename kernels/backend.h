@@ -75,6 +75,12 @@ struct StepLimits {
   std::optional<DeltaNetShape> delta_net;
   std::optional<ExpertsShape> experts;
   std::optional<AttentionShape> draft_attention;
+  std::optional<AttentionShape> ring_attention;  // the other two are never rings
+  std::optional<AttentionShape> draft_ring_attention;
+  int norm_branch_width = 0;  // the stream's width, if an op may have a gain, a branch_norm or a scale
+  int num_adapters = 0;
+  int max_adapter_ranks = 0;    // on one matrix, of all adapters together
+  int max_adapted_outputs = 0;  // of one matrix, with gate and up counted apart
 };
 
 // The most that a driver takes for itself.
@@ -95,6 +101,9 @@ struct KernelTime {
   int num_launches = 0;
   double seconds = 0;
 };
+
+struct AdaptedProductOp;  // adapter_ops.h
+struct LayerNormOp;       // encoder_ops.h
 
 // What a plan needs to know of a backend. It touches no device, so there can be one for a device that is not here.
 class Sizer {
@@ -157,6 +166,15 @@ class Backend : public Sizer {
   virtual void experts(const ExpertsOp& op) = 0;
   // logits[i][num_outputs] = head * input[output_rows[i]] + bias. `logits` has room for max_outputs rows.
   virtual void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) = 0;
+
+  // logits = cap * tanh(logits / cap), for the step's output rows.
+  virtual void cap_logits(float* logits, int num_tokens, float cap) = 0;
+  // residual += rows, which are [rows][width] and are not the residual.
+  virtual void add_to_stream(const float* rows, const Stream& stream, int width) = 0;
+  virtual void activate(const ActivateOp& op) = 0;
+  virtual void mix_layer_inputs(const LayerInputsOp& op) = 0;
+  virtual void layer_norm(const LayerNormOp& op) = 0;
+  virtual void project_adapted(const AdaptedProductOp& op) = 0;
 
   // For drafters.
   virtual void pair_with_previous(const PairOp& op) = 0;

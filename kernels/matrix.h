@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 #include <vector>
 
@@ -17,13 +18,25 @@ struct MatrixPart {
   int num_outputs = 0;
 };
 
+// What is made of a gate g and an up u.
+enum class Activation : int32_t {
+  kSilu,         // SiLU(g) * u
+  kGelu,         // GELU(g) * u, in the tanh form
+  kExactGelu,    // GELU(g) * u, with erf; not for a gated matrix
+  kClampedSilu,  // with g at most kGateLimit and u within it: g * sigmoid(kGateSharpness * g) * (u + 1)
+};
+
+inline constexpr float kGateLimit = 7;
+inline constexpr float kGateSharpness = 1.702F;
+
 // Tensors that read the same input are loaded as one matrix, so that one op computes them all.
 struct MatrixSpec {
   std::vector<MatrixPart> parts;  // 1 to kMaxMatrixParts; their types may differ
   int num_inputs = 0;
   int num_experts = 1;  // more than one only with a single part or a gated pair
-  // False: the parts' outputs lie side by side. True: the parts are {gate, up}, and output = SiLU(gate) * up.
+  // False: the parts' outputs lie side by side. True: the parts are {gate, up}, and output = activation(gate, up).
   bool gated = false;
+  Activation activation = Activation::kSilu;
 
   [[nodiscard]] int num_outputs() const {
     if (gated) return parts.front().num_outputs;

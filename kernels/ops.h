@@ -8,6 +8,7 @@
 #include <cstddef>
 
 #include "kernels/matrix.h"
+#include "kernels/step.h"
 
 namespace outrider::kernels {
 
@@ -25,6 +26,11 @@ struct Stream {
   bool replaces = false;  // for project_into_stream: the residual's old values count as zero
   Activations tap;        // or null; gets a copy of the new residual, in rows `tap_stride` values apart
   int tap_stride = 0;
+  // With b what the op brings: residual = (residual + N(gain * b; branch_norm)) * scale[0]. Without a branch_norm there
+  // is no N, and without a scale no product. Backend::normalize ignores all three.
+  float gain = 1;
+  const float* branch_norm = nullptr;
+  const float* scale = nullptr;
 };
 
 // The width of what Backend::project writes: the matrix's outputs, padded with unspecified values.
@@ -35,6 +41,13 @@ struct AttentionShape {
   int num_kv_heads = 0;  // query head h reads KV head h / (num_heads / num_kv_heads)
   int head_size = 0;     // a multiple of 8
   bool gated = false;    // each query head is followed by head_size gate values; output *= sigmoid(gate)
+  // If not 0, a query at p sees no key at p - ring_window or before, and the cache is a ring in the run's slot rather
+  // than the pages of its table. The ring is ring_pages(shape) pages end to end, and position p lies in page
+  // p / kPageTokens % ring_pages(shape). A run may be longer than the ring.
+  int ring_window = 0;
+  bool is_bidirectional = false;  // every run starts at position 0, and each row sees all of its run
+  DType key_type = DType::kF16;   // of the cache: F16, BF16, Q8_0 or Q4_0, in blocks along a head
+  DType value_type = DType::kF16;
 
   [[nodiscard]] constexpr int query_width() const { return num_heads * head_size * (gated ? 2 : 1); }
   [[nodiscard]] constexpr int input_width() const { return query_width() + 2 * num_kv_heads * head_size; }
@@ -48,6 +61,11 @@ struct Rope {
   float magnitude = 1;                 // multiplies cos and sin (YaRN)
 };
 
+// There is room past the window for a run's drafts, so that rejecting them loses no key that is still needed.
+constexpr int ring_pages(const AttentionShape& shape) {
+  return (shape.ring_window + kMaxDrafts + kPageTokens - 1) / kPageTokens;
+}
+
 // One layer's share of a pool. Item i (a page or a slot) starts at base + i * stride_bytes, and its layout is the
 // backend's own. Both are multiples of 256. The memory was zero when the pool got it, and only this op writes it.
 struct PoolView {
@@ -55,7 +73,7 @@ struct PoolView {
   size_t stride_bytes = 0;
 };
 
-// Per-head norms, RoPE, writing the new keys and values to the cache in FP16, then causal attention.
+// Per-head norms, RoPE, writing the new keys and values to the cache, then causal attention.
 struct AttentionOp {
   AttentionShape shape;
   Activations input;                  // [rows][input_width]: queries (and gates), keys, values
@@ -64,7 +82,7 @@ struct AttentionOp {
   float epsilon = 0;
   Rope rope;
   float score_scale = 0;
-  PoolView pages;      // Backend::kv_page_bytes each
+  PoolView pages;      // Backend::kv_page_bytes each; for a ring, the slots
   Activations output;  // [rows][output_width]
 
   // If set, this is [rows][2 * num_kv_heads * head_size] and `input` is [rows][query_width]. With no `input` the op
@@ -72,6 +90,13 @@ struct AttentionOp {
   Activations keys_values;
   int window = 0;               // a query at p sees no key at p - window or before; 0 for no limit
   bool sees_whole_run = false;  // a row also sees the later rows of its run; only in a drafter's pass
+
+  const float* sinks = nullptr;  // [num_heads], or null: one more score in each softmax, unscaled and with no value
+  bool norms_values = false;     // each head of values becomes N(v; 1)
+  // `input` is [rows][query_width], and the cache is another layer's. If that is a ring and the step has a run of more
+  // than kInvariantRows rows, it is the ring that was written last.
+  bool reads_only = false;
+  bool sees_only_earlier = false;  // with reads_only: a query at p > 0 does not see the key at p
 };
 
 struct DeltaNetShape {
@@ -109,8 +134,11 @@ struct ExpertsShape {
   int shared_width = 0;  // 0 without a shared expert
 };
 
+struct ExpertAdapters;  // adapter_ops.h
+
 // residual += the top experts' outputs, weighted by the softmax over their router logits (a tie goes to the lower
 // index), + sigmoid(shared gate) * the shared expert's output. The input is stream.normed, which is then replaced.
+// The whole sum is what Stream calls b.
 struct ExpertsOp {
   ExpertsShape shape;
   const Matrix* router = nullptr;  // num_experts outputs, then the shared expert's gate if there is one
@@ -119,6 +147,34 @@ struct ExpertsOp {
   const Matrix* shared_gate_up = nullptr;
   const Matrix* shared_down = nullptr;
   Stream stream;
+
+  // Each may be null. They are of the routed experts.
+  Activations router_input;              // [rows][width], for the router in place of stream.normed
+  const float* router_bias = nullptr;    // [num_experts]; only without a shared expert, as the next two
+  const float* gate_up_bias = nullptr;   // [num_experts][expert_width][gate, up]
+  const float* down_bias = nullptr;      // [num_experts][width]
+  const float* expert_scales = nullptr;  // [num_experts]; multiplies an expert's weight after the softmax
+  const ExpertAdapters* adapters = nullptr;
+};
+
+// rows = activation(rows, factors), in place. Without factors, they count as 1.
+struct ActivateOp {
+  Activation activation = Activation::kGelu;
+  Activations rows;  // [rows][width]
+  int width = 0;
+  Activations factors;  // aligned to 16 bytes, in rows `factor_stride` values apart
+  int factor_stride = 0;
+};
+
+// For each slice of `slice_width` values: slice = (N(projection_gain * slice; norm_weight) + sqrt(slice_width) * the
+// same slice of the table's row for the token) / sqrt(2), in place.
+struct LayerInputsOp {
+  const Matrix* table = nullptr;
+  Activations rows;  // [rows][the table's num_inputs]
+  int slice_width = 0;
+  float projection_gain = 1;
+  const float* norm_weight = nullptr;  // [slice_width]
+  float epsilon = 0;
 };
 
 // A slot remembers its newest hidden rows by position: that of position p is row p % kInvariantRows of its item.

@@ -35,6 +35,7 @@ struct Run {
   // decoding. Both are at most DeltaNetShape::max_drafts, and 0 in a run of more than kInvariantRows rows.
   int num_drafts = 0;  // fewer than num_rows
   int num_accepted_drafts = 0;
+  int second_segment_position = 0;  // for an encoder's pair of texts: where token type 1 starts; 0 if it never does
 };
 
 struct StepLayout {
@@ -49,6 +50,8 @@ struct StepLayout {
   // For Backend::draft: one for each run, or none for greedy drafts. `draw` is that of draft 1. Only it, the seed,
   // the temperature and the three cut-offs count.
   std::vector<SampleSettings> draft_sampling;
+  // [runs][StepLimits::num_adapters]; empty if all would be 0.
+  std::vector<float> adapter_scales;
 
   [[nodiscard]] int num_rows() const { return static_cast<int>(tokens.size()); }
 };

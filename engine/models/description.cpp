@@ -108,10 +108,10 @@ void refuse_unused_tensors(const ModelFile& file, const HeaderReader& header, in
 
 }  // namespace
 
-ModelDescription describe_model(const ModelFile& file) {
+ModelDescription describe_model(const ModelFile& file, const config::ModelSettings& settings) {
   const Family& family = find_family(file.metadata());
   ModelDescription model{.architecture = std::string(family.architecture)};
-  HeaderReader header(file, model);
+  HeaderReader header(file, model, settings);
   refuse_unimplemented_keys(header);
   read_vocabulary(file.metadata(), model);
   model.width = header.integer("embedding_length", kWidthRange);

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "config/model_settings.h"
 #include "engine/formats/model_file.h"
 #include "kernels/ops.h"
 
@@ -64,11 +65,15 @@ struct AttentionBlock {
   std::optional<VectorId> key_norm;
   RopeDescription rope;
   Linear output;
-  int cache_index = 0;  // its place within a KV page
+  int cache_index = 0;  // its place within a KV page, or that of its ring within a slot
   float head_norm_epsilon = 0;
   float score_scale = 0;
   int window = 0;  // these two as in kernels::AttentionOp
   bool sees_whole_run = false;
+  std::optional<VectorId> sinks;  // and these four
+  bool norms_values = false;
+  bool reads_only = false;
+  bool sees_only_earlier = false;
 };
 
 struct DeltaNetBlock {
@@ -121,7 +126,9 @@ struct ModelDescription {
   std::optional<kernels::AttentionShape> attention;
   std::optional<kernels::DeltaNetShape> delta_net;
   std::optional<kernels::ExpertsShape> experts;
-  int num_attention_layers = 0;
+  std::optional<kernels::AttentionShape> ring_attention;  // never beside delta_net
+  int num_attention_layers = 0;                           // that have a cache of their own, as the next
+  int num_ring_layers = 0;
   int num_delta_net_layers = 0;
 
   std::vector<MatrixSource> matrices;
@@ -138,6 +145,6 @@ inline int64_t count_values(const TensorInfo& tensor) {
 
 // Reads no weights. Throws ModelError, naming the key or tensor, for a header that is inconsistent or that holds
 // anything which would change the result and is not implemented.
-ModelDescription describe_model(const ModelFile& file);
+ModelDescription describe_model(const ModelFile& file, const config::ModelSettings& settings = {});
 
 }  // namespace outrider::engine

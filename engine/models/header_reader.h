@@ -28,8 +28,10 @@ struct NamedRows {
 class HeaderReader {
  public:
   // Matrices and vectors are added to `model`, whose architecture is already set.
-  HeaderReader(const ModelFile& file, ModelDescription& model) : file_(file), model_(model) {}
+  HeaderReader(const ModelFile& file, ModelDescription& model, config::ModelSettings settings = {})
+      : file_(file), model_(model), settings_(std::move(settings)) {}
 
+  [[nodiscard]] const config::ModelSettings& settings() const { return settings_; }
   [[nodiscard]] ModelDescription& model() const { return model_; }
   [[nodiscard]] const Metadata& metadata() const { return file_.metadata(); }
   [[nodiscard]] std::string full_key(const std::string& key) const { return model_.architecture + "." + key; }
@@ -72,6 +74,7 @@ class HeaderReader {
 
   const ModelFile& file_;
   ModelDescription& model_;
+  config::ModelSettings settings_;
   std::set<std::string> taken_;
 };
 

@@ -254,6 +254,15 @@ class CudaBackend final : public CudaSizes<Backend> {
                    {logits, head.spec().num_outputs(), Epilogue::kStoreFloat});
   }
 
+  void cap_logits(float* logits, int num_tokens, float cap) override { launch_cap(step_, logits, num_tokens, cap); }
+  void add_to_stream(const float* rows, const Stream& stream, int width) override {
+    launch_norm(step_, stream, width, {.rows = rows});
+  }
+  void activate(const ActivateOp& op) override { launch_activate(step_, op); }
+  void mix_layer_inputs(const LayerInputsOp& op) override { launch_layer_inputs(step_, op); }
+  void layer_norm(const LayerNormOp& /*op*/) override { throw BackendError("layer_norm is not implemented"); }
+  void project_adapted(const AdaptedProductOp& /*op*/) override { throw BackendError("adapters are not implemented"); }
+
   void pair_with_previous(const PairOp& op) override { launch_pair(step_, op); }
   void remember(const HiddenRows& hidden) override { launch_remember(step_, hidden); }
   void draft(const DraftOp& op) override { launch_draft(step_, op, reinterpret_cast<Draft*>(drafts_.get())); }

@@ -1,3 +1,3 @@
 outrider_kernel_library(outrider_host
-  SOURCES cores.cpp drafting.cpp host_backend.cpp thread_pool.cpp
+  SOURCES adapters.cpp cores.cpp drafting.cpp encoder.cpp host_backend.cpp row_ops.cpp thread_pool.cpp
   PUBLIC Threads::Threads)

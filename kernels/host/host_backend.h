@@ -70,6 +70,12 @@ class HostBackend : public Backend {
   void prepare(const StepLimits& limits, std::byte* workspace) override;
   void set_step(const StepLayout& layout) override;
   void replay(int /*key*/, const std::function<void()>& ops) override { ops(); }
+  void cap_logits(float* logits, int num_tokens, float cap) override;
+  void add_to_stream(const float* rows, const Stream& stream, int width) override;
+  void activate(const ActivateOp& op) override;
+  void mix_layer_inputs(const LayerInputsOp& op) override;
+  void layer_norm(const LayerNormOp& op) override;
+  void project_adapted(const AdaptedProductOp& op) override;
   void pair_with_previous(const PairOp& op) override;
   void remember(const HiddenRows& hidden) override;
   void draft(const DraftOp& op) override;

@@ -31,7 +31,7 @@ void Health::note_progress(double share) {
 }
 
 std::optional<std::string> find_stall(const api::Service& service) {
-  const double seconds = service.engine.stats().stalled_seconds;
+  const double seconds = service.engine.stalled_seconds();
   if (seconds <= allowed_step_seconds(service)) return std::nullopt;
   return "The engine has finished no step for " + std::to_string(static_cast<int>(seconds)) + " s";
 }

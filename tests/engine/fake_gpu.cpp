@@ -1,5 +1,8 @@
 #include "tests/engine/fake_gpu.h"
 
+#include "kernels/adapter_ops.h"
+#include "kernels/encoder_ops.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -107,6 +110,30 @@ void FakeGpu::experts(const ExpertsOp& op) {
 
 void FakeGpu::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {
   queue([=, this, &head](const StepLayout&) { inner_->project_logits(head, bias, input, logits); });
+}
+
+void FakeGpu::cap_logits(float* logits, int num_tokens, float cap) {
+  queue([=, this](const StepLayout&) { inner_->cap_logits(logits, num_tokens, cap); });
+}
+
+void FakeGpu::add_to_stream(const float* rows, const kernels::Stream& stream, int width) {
+  queue([=, this](const StepLayout&) { inner_->add_to_stream(rows, stream, width); });
+}
+
+void FakeGpu::activate(const kernels::ActivateOp& op) {
+  queue([=, this](const StepLayout&) { inner_->activate(op); });
+}
+
+void FakeGpu::mix_layer_inputs(const kernels::LayerInputsOp& op) {
+  queue([=, this](const StepLayout&) { inner_->mix_layer_inputs(op); });
+}
+
+void FakeGpu::layer_norm(const kernels::LayerNormOp& op) {
+  queue([=, this](const StepLayout&) { inner_->layer_norm(op); });
+}
+
+void FakeGpu::project_adapted(const kernels::AdaptedProductOp& op) {
+  queue([=, this](const StepLayout&) { inner_->project_adapted(op); });
 }
 
 void FakeGpu::pair_with_previous(const PairOp& op) {

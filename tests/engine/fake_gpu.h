@@ -71,6 +71,12 @@ class FakeGpu : public kernels::Backend {
   void experts(const kernels::ExpertsOp& op) override;
   void project_logits(const kernels::Matrix& head, const float* bias, kernels::Activations input,
                       float* logits) override;
+  void cap_logits(float* logits, int num_tokens, float cap) override;
+  void add_to_stream(const float* rows, const kernels::Stream& stream, int width) override;
+  void activate(const kernels::ActivateOp& op) override;
+  void mix_layer_inputs(const kernels::LayerInputsOp& op) override;
+  void layer_norm(const kernels::LayerNormOp& op) override;
+  void project_adapted(const kernels::AdaptedProductOp& op) override;
   void pair_with_previous(const kernels::PairOp& op) override;
   void remember(const kernels::HiddenRows& hidden) override;
   void draft(const kernels::DraftOp& op) override;

@@ -115,6 +115,14 @@ class StandInBackend final : public Backend {
   void project_logits(const Matrix& head, const float* bias, Activations input, float* logits) override {
     cpu_->project_logits(head, bias, input, logits);
   }
+  void cap_logits(float* logits, int num_tokens, float cap) override { cpu_->cap_logits(logits, num_tokens, cap); }
+  void add_to_stream(const float* rows, const Stream& stream, int width) override {
+    cpu_->add_to_stream(rows, stream, width);
+  }
+  void activate(const ActivateOp& op) override { cpu_->activate(op); }
+  void mix_layer_inputs(const LayerInputsOp& op) override { cpu_->mix_layer_inputs(op); }
+  void layer_norm(const LayerNormOp& op) override { cpu_->layer_norm(op); }
+  void project_adapted(const AdaptedProductOp& op) override { cpu_->project_adapted(op); }
   void pair_with_previous(const PairOp& op) override { cpu_->pair_with_previous(op); }
   void remember(const HiddenRows& hidden) override { cpu_->remember(hidden); }
   void draft(const DraftOp& op) override { cpu_->draft(op); }
