@@ -100,6 +100,9 @@ struct KernelTime {
   std::string name;
   int num_launches = 0;
   double seconds = 0;
+  double idle_seconds = 0;  // of those, from its end until the next kernel's inputs were ready
+  double num_bytes = 0;     // of weights, caches and activations that it must move; 0 where not counted
+  double num_flops = 0;
 };
 
 struct AdaptedProductOp;  // adapter_ops.h
