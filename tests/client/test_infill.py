@@ -24,7 +24,7 @@ def coder(tmp_path_factory):
     metadata["tokenizer.ggml.fim_mid_token_id"] = metadata["tokenizer.ggml.tokens"].index("<M>")
     folder = tmp_path_factory.mktemp("coder")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(make_model, "tokenizer_metadata", lambda _: metadata)
+        patch.setattr(make_model.qwen35, "tokenizer_metadata", lambda _: metadata)
         patch.setattr(sys, "argv", ["make_model.py", "qwen35-tiny", str(folder)])
         make_model.main()
     with LiveServer("-m", folder / "qwen35-tiny.gguf", "-c", CONTEXT_TOKENS, "-t", 1) as live:
