@@ -10,7 +10,7 @@ outrider_library(outrider_engine
           memory/buffer.cpp memory/fit.cpp memory/footprint.cpp memory/ledger.cpp memory/placement.cpp
           memory/plan.cpp memory/pool_storage.cpp
           models/blocks.cpp models/decoder.cpp models/description.cpp models/header_reader.cpp
-          models/layer_runner.cpp models/llama.cpp
+          models/gemma4.cpp models/gpt_oss.cpp models/layer_runner.cpp models/llama.cpp
           models/qwen.cpp models/qwen35.cpp models/rope.cpp models/weights.cpp
   PUBLIC outrider_formats outrider_machine outrider_text outrider_kernels Threads::Threads
   PRIVATE spdlog::spdlog)

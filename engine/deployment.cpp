@@ -17,19 +17,6 @@ size_t max_scratch_bytes(const ModelFile& file) {
   return num_bytes;
 }
 
-Fit fit_with_driver(const ModelFile& file, const ModelDescription& model, const DraftNeeds& draft,
-                    const config::EngineSettings& settings, const Hardware& hardware, size_t min_driver_bytes) {
-  const kernels::Sizer* gpu = hardware.gpu_sizer.get();
-  try {
-    Planner planner(model, draft, settings, gpu, *hardware.cpu, max_scratch_bytes(file));
-    planner.raise_driver_bytes(min_driver_bytes);
-    return fit_plan(planner, settings, hardware.machine);
-  } catch (const kernels::BackendError& error) {
-    const kernels::DeviceInfo device = gpu != nullptr ? gpu->info() : hardware.cpu->info();
-    throw ModelError(concat("it cannot run on ", device.name, ": ", error.what()));
-  }
-}
-
 Fit accepted(Fit fit) {
   if (!fit.refusal.empty()) throw SettingsError(fit.refusal);
   return fit;
@@ -45,8 +32,15 @@ size_t measured_driver_bytes(const kernels::Backend& gpu, const kernels::GpuFact
 }  // namespace
 
 Fit fit_model(const ModelFile& file, const ModelDescription& model, const DraftNeeds& draft,
-              const config::EngineSettings& settings, const Hardware& hardware) {
-  return fit_with_driver(file, model, draft, settings, hardware, 0);
+              const config::EngineSettings& settings, const Hardware& hardware, size_t min_driver_bytes) {
+  const kernels::Sizer* gpu = hardware.gpu_sizer.get();
+  try {
+    const Planner planner(model, draft, settings, gpu, *hardware.cpu, max_scratch_bytes(file), min_driver_bytes);
+    return fit_plan(planner, settings, hardware.machine);
+  } catch (const kernels::BackendError& error) {
+    const kernels::DeviceInfo device = gpu != nullptr ? gpu->info() : hardware.cpu->info();
+    throw ModelError(concat("it cannot run on ", device.name, ": ", error.what()));
+  }
 }
 
 Deployment deploy(const ModelFile& file, const ModelDescription& model, const DraftNeeds& draft,
@@ -58,7 +52,7 @@ Deployment deploy(const ModelFile& file, const ModelDescription& model, const Dr
     // Drivers differ, and one that takes more than was foreseen must not cause a failure later.
     const size_t driver_bytes = measured_driver_bytes(*gpu, *hardware.machine.gpu);
     if (driver_bytes > fit.plan.workspace.driver.device) {
-      fit = accepted(fit_with_driver(file, model, draft, settings, hardware, driver_bytes));
+      fit = accepted(fit_model(file, model, draft, settings, hardware, driver_bytes));
     }
   }
   Deployment deployment{std::move(hardware.machine), std::move(fit)};

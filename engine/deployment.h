@@ -21,7 +21,7 @@ struct Deployment {
 
 // Both throw ModelError for a shape that a backend cannot run. The first opens no device, and may return a refusal.
 Fit fit_model(const ModelFile& file, const ModelDescription& model, const DraftNeeds& draft,
-              const config::EngineSettings& settings, const Hardware& hardware);
+              const config::EngineSettings& settings, const Hardware& hardware, size_t min_driver_bytes = 0);
 // The second throws the refusal as a SettingsError.
 Deployment deploy(const ModelFile& file, const ModelDescription& model, const DraftNeeds& draft,
                   const config::EngineSettings& settings, Hardware hardware);

@@ -1,4 +1,4 @@
-// The pools of per-sequence state: KV pages, and slots of recurrent state.
+// The pools of per-sequence state: KV pages, and slots of recurrent state or of windowed layers' rings.
 #pragma once
 
 #include <cstddef>
@@ -49,11 +49,11 @@ struct Caches {
   Caches(const PoolLayout& page_layout, const PoolLayout& slot_layout, const PoolLayout& snapshot_layout, Sites sites,
          Ledger& ledger)
       : pages(page_layout, Purpose::kKvCache, sites, ledger),
-        slots(slot_layout, Purpose::kRecurrentState, sites, ledger),
+        slots(slot_layout, purpose_of_slots(slot_layout), sites, ledger),
         snapshots(snapshot_layout, Purpose::kSnapshots, sites, ledger) {}
 
-  ItemPool pages;      // kPageTokens tokens of every attention layer
-  ItemPool slots;      // one for each running sequence, even where the model has no recurrent state
+  ItemPool pages;      // kPageTokens tokens of every attention layer without a window
+  ItemPool slots;      // one for each running sequence, even where they hold nothing
   ItemPool snapshots;  // copies of slots, from which a cached prefix goes on
 };
 

@@ -72,7 +72,7 @@ std::vector<PoolForecast> footprint_of(const Plan& plan, const Machine& machine)
   host[Purpose::kWorkspace] += charged_bytes(plan.host.workspace_bytes);
   host[Purpose::kStaging] += plan.workspace.staging;
   count_pool(plan.pages, Purpose::kKvCache, main, host);
-  count_pool(plan.slots, Purpose::kRecurrentState, main, host);
+  count_pool(plan.slots, purpose_of_slots(plan.slots), main, host);
   count_pool(plan.snapshots, Purpose::kSnapshots, main, host);
   main[Purpose::kDrafts] += plan.drafts.device_bytes();
   host[Purpose::kDrafts] += plan.drafts.host_bytes;

@@ -56,6 +56,8 @@ struct RowWidths {
   int projected = 0;
   int mixed = 0;
   int keys_values = 0;
+  int branches = 0;
+  int layer_inputs = 0;
 
   void fit(const ModelDescription& model) {
     for (const LayerDescription& layer : model.layers) {
@@ -67,9 +69,18 @@ struct RowWidths {
       if (const auto* block = std::get_if<AttentionBlock>(&layer.mixer); block != nullptr && block->keys_values) {
         keys_values = std::max(keys_values, model.spec(block->keys_values->matrix).num_outputs());
       }
-      if (const auto* dense = std::get_if<DenseBlock>(&layer.feed_forward)) {
-        projected = std::max(projected, model.spec(dense->gate_up.matrix).num_outputs());
+      const auto* dense = std::get_if<DenseBlock>(&layer.feed_forward);
+      if (const auto* experts = std::get_if<ExpertsBlock>(&layer.feed_forward); experts != nullptr && experts->branch) {
+        dense = &experts->branch->dense;
+        branches = std::max(branches, model.width);
+        mixed = std::max(mixed, model.width);
       }
+      if (dense != nullptr) projected = std::max(projected, model.spec(dense->gate_up.matrix).num_outputs());
+    }
+    if (const auto& inputs = model.layer_inputs) {
+      layer_inputs = model.spec(inputs->table).num_inputs;
+      projected = std::max(projected, inputs->slice_width);
+      mixed = std::max(mixed, model.width);
     }
   }
 };
@@ -89,6 +100,8 @@ ActivationsLayout lay_out_activations(const ModelDescription& model, const Draft
   layout.mixed = append(layout.num_bytes, dtype_bytes(type, num_rows * widths.mixed));
   layout.keys_values = append(layout.num_bytes, dtype_bytes(type, num_rows * widths.keys_values));
   layout.logits = append(layout.num_bytes, dtype_bytes(DType::kF32, num_outputs * model.vocab_size));
+  layout.branches = append(layout.num_bytes, dtype_bytes(DType::kF32, num_rows * widths.branches));
+  layout.layer_inputs = append(layout.num_bytes, dtype_bytes(type, num_rows * widths.layer_inputs));
   return layout;
 }
 
@@ -96,6 +109,13 @@ int max_matrix_inputs(const ModelDescription& model) {
   int result = 0;
   for (const MatrixSource& matrix : model.matrices) result = std::max(result, matrix.spec.num_inputs);
   return result;
+}
+
+int norm_branch_width(const ModelDescription& model) {
+  const auto changes_branches = [](const LayerDescription& layer) {
+    return layer.mixer_output_norm || layer.feed_forward_output_norm || layer.layer_input || layer.scale;
+  };
+  return model.embedding_gain != 1 || std::ranges::any_of(model.layers, changes_branches) ? model.width : 0;
 }
 
 // Widens the limits for verification and for the drafter's passes, and returns the most drafts that they allow.
@@ -107,6 +127,8 @@ int make_room_for_drafts(kernels::StepLimits& limits, const DraftNeeds& draft) {
   if (draft.network != nullptr) {
     limits.max_matrix_inputs = std::max(limits.max_matrix_inputs, max_matrix_inputs(*draft.network));
     limits.draft_attention = draft.network->attention;
+    limits.draft_ring_attention = draft.network->ring_attention;
+    limits.norm_branch_width = std::max(limits.norm_branch_width, norm_branch_width(*draft.network));
   }
   return max_drafts;
 }
@@ -116,13 +138,14 @@ int make_room_for_drafts(kernels::StepLimits& limits, const DraftNeeds& draft) {
 size_t DraftsLayout::device_bytes() const { return charged_bytes(weights.num_bytes) + charged_bytes(num_bytes); }
 
 Planner::Planner(const ModelDescription& model, DraftNeeds draft, const config::EngineSettings& settings,
-                 const kernels::Sizer* gpu, const kernels::Sizer& cpu, size_t scratch_bytes)
+                 const kernels::Sizer* gpu, const kernels::Sizer& cpu, size_t scratch_bytes, size_t min_driver_bytes)
     : model_(model),
       draft_(std::move(draft)),
       settings_(settings),
       gpu_(gpu),
       cpu_(cpu),
       scratch_bytes_(scratch_bytes),
+      min_driver_bytes_(min_driver_bytes),
       matrix_stages_(stages_of_matrices(model)),
       gpu_matrices_(gpu != nullptr ? size_matrices(model, *gpu) : std::vector<PlacedMatrix>()),
       cpu_matrices_(size_matrices(model, cpu)) {}
@@ -163,8 +186,9 @@ Placement Planner::place(const Choice& choice) const {
   Placement placement{num_layers - choice.num_gpu_layers,
                       model_.experts ? std::min(choice.num_cpu_expert_layers, num_layers) : 0};
   // A drafter's network looks up tokens that only the GPU knows.
-  placement.embeds_on_host =
-      placement.is_split() && model_.embedding != model_.head.matrix && draft_.network == nullptr;
+  const bool host_can_look_up = placement.is_split() && draft_.network == nullptr;
+  placement.embeds_on_host = host_can_look_up && model_.embedding != model_.head.matrix;
+  placement.makes_layer_inputs_on_host = host_can_look_up && model_.layer_inputs;
   return placement;
 }
 
@@ -190,14 +214,18 @@ kernels::StepLimits Planner::choose_limits(const Choice& choice, const Placement
           .vocab_size = model_.vocab_size,
           .attention = model_.attention,
           .delta_net = model_.delta_net,
-          .experts = model_.experts};
+          .experts = model_.experts,
+          .ring_attention = model_.ring_attention,
+          .norm_branch_width = norm_branch_width(model_)};
 }
 
 void Planner::lay_out_pools(Plan& plan, const kernels::Sizer& main) const {
   plan.pages.num_items = pages_for(plan.limits.max_context_tokens);
   plan.slots.num_items = plan.limits.max_runs;
   for (int layer = 0; layer < std::ssize(model_.layers); ++layer) {
-    PoolLayout& pool = std::holds_alternative<AttentionBlock>(model_.layers[layer].mixer) ? plan.pages : plan.slots;
+    const auto* attention = std::get_if<AttentionBlock>(&model_.layers[layer].mixer);
+    if (attention != nullptr && attention->reads_only) continue;
+    PoolLayout& pool = attention != nullptr && !attention->has_ring() ? plan.pages : plan.slots;
     ++(layer < plan.placement.num_host_layers ? pool.num_host_layers : pool.num_layers);
   }
   if (const auto& shape = plan.limits.attention) {
@@ -207,6 +235,11 @@ void Planner::lay_out_pools(Plan& plan, const kernels::Sizer& main) const {
   if (const auto& shape = plan.limits.delta_net) {
     plan.slots.layer_bytes = main.delta_state_bytes(*shape);
     plan.slots.host_layer_bytes = cpu_.delta_state_bytes(*shape);
+  }
+  if (const auto& shape = plan.limits.ring_attention) {
+    plan.slots.layer_bytes = kernels::ring_pages(*shape) * main.kv_page_bytes(*shape);
+    plan.slots.host_layer_bytes = kernels::ring_pages(*shape) * cpu_.kv_page_bytes(*shape);
+    plan.slots.holds_rings = true;
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "config/engine_settings.h"
 #include "engine/machine/machine.h"
+#include "engine/memory/ledger.h"
 #include "engine/memory/placement.h"
 #include "engine/models/description.h"
 #include "kernels/backend.h"
@@ -35,14 +36,16 @@ struct ActivationsLayout {
   size_t residual = 0;
   size_t normed = 0;
   size_t projected = 0;    // a mixer's input, or a dense block's hidden values
-  size_t mixed = 0;        // a mixer's output
+  size_t mixed = 0;        // a mixer's output, or rows of the stream that a product reads in place of the normed ones
   size_t keys_values = 0;  // of attention blocks that project them apart from the queries
   size_t logits = 0;
+  size_t branches = 0;  // a second residual, in which experts and the dense block beside them meet
+  size_t layer_inputs = 0;
   size_t num_bytes = 0;
 };
 
-// An item (a KV page, or a slot of recurrent state) holds its layers end to end, and then the drafter's part. Where a
-// model is split, the host's layers come first in the numbering, and lie in a buffer of their own.
+// An item (a KV page, or a slot of recurrent state or rings) holds its layers end to end, and then the drafter's part.
+// Where a model is split, the host's layers come first in the numbering, and lie in a buffer of their own.
 struct PoolLayout {
   int num_items = 0;
   int num_layers = 0;  // on the main device
@@ -51,6 +54,7 @@ struct PoolLayout {
   size_t draft_layer_bytes = 0;
   int num_host_layers = 0;
   size_t host_layer_bytes = 0;
+  bool holds_rings = false;
 
   [[nodiscard]] int first_draft_layer() const { return num_host_layers + num_layers; }
   // These three are of the main device's buffer.
@@ -63,6 +67,11 @@ struct PoolLayout {
   [[nodiscard]] size_t host_item_bytes() const { return num_host_layers * host_layer_bytes; }
   [[nodiscard]] size_t host_bytes() const { return num_items * host_item_bytes(); }
 };
+
+// Rings hold keys and values, as pages do.
+inline Purpose purpose_of_slots(const PoolLayout& slots) {
+  return slots.holds_rings ? Purpose::kKvCache : Purpose::kRecurrentState;
+}
 
 // What a drafter asks of the plan. The default is no drafter.
 struct DraftNeeds {
@@ -133,16 +142,14 @@ struct Choice {
 // It throws BackendError for a shape that a backend cannot run.
 class Planner {
  public:
-  // `gpu` may be null, and then no choice may have layers on it.
+  // `gpu` may be null, and then no choice may have layers on it. `min_driver_bytes` is for a driver that has turned out
+  // to take more than its sizer said.
   Planner(const ModelDescription& model, DraftNeeds draft, const config::EngineSettings& settings,
-          const kernels::Sizer* gpu, const kernels::Sizer& cpu, size_t scratch_bytes = 0);
+          const kernels::Sizer* gpu, const kernels::Sizer& cpu, size_t scratch_bytes = 0, size_t min_driver_bytes = 0);
 
   [[nodiscard]] const ModelDescription& model() const { return model_; }
   [[nodiscard]] bool has_gpu() const { return gpu_ != nullptr; }
   [[nodiscard]] Plan lay_out(const Choice& choice) const;
-
-  // Where the driver has turned out to take more than its sizer said.
-  void raise_driver_bytes(size_t num_bytes) { min_driver_bytes_ = num_bytes; }
 
  private:
   [[nodiscard]] Placement place(const Choice& choice) const;
@@ -156,7 +163,7 @@ class Planner {
   const kernels::Sizer* gpu_;
   const kernels::Sizer& cpu_;
   size_t scratch_bytes_;
-  size_t min_driver_bytes_ = 0;
+  size_t min_driver_bytes_;
   std::vector<int> matrix_stages_;
   std::vector<PlacedMatrix> gpu_matrices_;  // all, in the order of loading
   std::vector<PlacedMatrix> cpu_matrices_;

@@ -21,7 +21,7 @@ class PoolStorage {
   [[nodiscard]] const PoolLayout& layout() const { return layout_; }
   // For the backend that runs this layer.
   [[nodiscard]] kernels::PoolView view(int layer) const;
-  // False where items hold nothing, as the slots of a model without recurrent state do.
+  // False where items hold nothing, as the slots of a model without recurrent state or rings do.
   [[nodiscard]] bool has_contents() const { return layout_.item_bytes() + layout_.host_item_bytes() > 0; }
   [[nodiscard]] int num_backed() const;
 

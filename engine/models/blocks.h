@@ -22,12 +22,18 @@ struct AttentionOptions {
   RopePairs rope_pairs = RopePairs::kHalves;
   bool head_norms = false;
   bool gated = false;
+  int window = 0;                          // if not 0, the cache is a ring
+  const char* length_suffix = "";          // of the keys that give the head size
+  bool keys_double_as_values = false;      // where there is no attn_v
+  const AttentionBlock* source = nullptr;  // the block whose cache this one reads, having none of its own
+  RopeDescription (*describe_rope)(HeaderReader&, int head_size, RopePairs) = engine::describe_rope;
 };
 
 AttentionBlock describe_attention(HeaderReader& header, int layer, const AttentionOptions& options);
-DenseBlock describe_dense(HeaderReader& header, int layer);
+DenseBlock describe_dense(HeaderReader& header, int layer, kernels::Activation activation = kernels::Activation::kSilu);
 // `shared_width` is 0 without a shared expert.
-ExpertsBlock describe_experts(HeaderReader& header, int layer, int shared_width);
+ExpertsBlock describe_experts(HeaderReader& header, int layer, int shared_width,
+                              kernels::Activation activation = kernels::Activation::kSilu);
 
 // Attention, then a dense or an expert block, under the usual names.
 LayerDescription describe_base_layer(HeaderReader& header, int layer, const AttentionOptions& options,

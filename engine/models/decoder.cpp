@@ -1,7 +1,10 @@
 #include "engine/models/decoder.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
+
+#include "kernels/reference/dequantize.h"
 
 namespace outrider::engine {
 namespace {
@@ -12,7 +15,9 @@ StepBuffers place_buffers(std::byte* base, const ActivationsLayout& layout) {
           .projected = {base + layout.projected},
           .mixed = {base + layout.mixed},
           .keys_values = {base + layout.keys_values},
-          .logits = reinterpret_cast<float*>(base + layout.logits)};
+          .logits = reinterpret_cast<float*>(base + layout.logits),
+          .branches = reinterpret_cast<float*>(base + layout.branches),
+          .layer_inputs = {base + layout.layer_inputs}};
 }
 
 }  // namespace
@@ -39,7 +44,8 @@ Decoder::Decoder(const ModelDescription& model, const Weights& weights, const We
 
 float* Decoder::forward(const kernels::StepLayout& layout) {
   if (segments_.empty()) segments_ = cut_segments();
-  if (placement_.embeds_on_host && std::ranges::any_of(layout.tokens, [](TokenId token) { return token < 0; })) {
+  const bool host_looks_up = placement_.embeds_on_host || placement_.makes_layer_inputs_on_host;
+  if (host_looks_up && std::ranges::any_of(layout.tokens, [](TokenId token) { return token < 0; })) {
     throw std::logic_error("the host cannot embed a token that only the GPU knows");
   }
   if (host_) host_->backend.set_step(layout);
@@ -47,6 +53,9 @@ float* Decoder::forward(const kernels::StepLayout& layout) {
     const Segment& segment = segments_[i];
     if (i > 0) move_residual(*segments_[i - 1].station, *segment.station, layout.num_rows());
     segment.station->backend.replay(kForwardReplayKey - static_cast<int>(i), [&] { run(segment); });
+    if (host_ && segment.first_stage <= kLayerInputsStage && kLayerInputsStage < segment.end_stage) {
+      move_layer_inputs(*segment.station, layout.num_rows());
+    }
   }
   return main_.buffers.logits;
 }
@@ -81,21 +90,49 @@ void Decoder::move_residual(const Station& from, const Station& to, int num_rows
   }
 }
 
+// The host's rows are FP32 and a GPU's are FP16, so they are converted on the way, a piece at a time.
+void Decoder::move_layer_inputs(const Station& from, int num_rows) const {
+  if (!model_.layer_inputs || !host_) return;
+  const int64_t num_values = int64_t{num_rows} * model_.spec(model_.layer_inputs->table).num_inputs;
+  const std::span on_host(static_cast<float*>(host_->buffers.layer_inputs.data), num_values);
+  void* on_main = main_.buffers.layer_inputs.data;
+  if (main_.backend.activation_type() == DType::kF32) {
+    if (&from == &main_) return main_.backend.download(std::as_writable_bytes(on_host), on_main);
+    return main_.backend.upload(on_main, std::as_bytes(on_host));
+  }
+  std::array<uint16_t, size_t{1} << 15U> room{};
+  for (size_t first = 0; first < on_host.size(); first += room.size()) {
+    const std::span values = on_host.subspan(first, std::min(room.size(), on_host.size() - first));
+    const std::span halves = std::span(room).first(values.size());
+    uint16_t* there = static_cast<uint16_t*>(on_main) + first;
+    if (&from == &main_) {
+      main_.backend.download(std::as_writable_bytes(halves), there);
+      kernels::dequantize(DType::kF16, std::as_bytes(halves).data(), values);
+    } else {
+      std::ranges::transform(values, halves.begin(), kernels::float_to_f16);
+      main_.backend.upload(there, std::as_bytes(halves));
+    }
+  }
+}
+
 void Decoder::run(const Segment& segment) const {
-  const auto& [backend, weights, activations, buffers, layers] = *segment.station;
+  const LayerRunner& layers = segment.station->layers;
   const std::span<const Tap> taps = segment.station == &main_ ? std::span(taps_) : std::span<const Tap>();
-  if (const int stage = segment.first_stage; stage != kEmbeddingStage) {
+  if (const int stage = segment.first_stage; stage > kLayerInputsStage) {
     const int layer = layer_of_stage(stage);
-    backend.normalize(stage == mixer_stage(layer) ? layers.stream_into_layer(layer, taps)
-                                                  : layers.stream_into(model_.layers[layer].feed_forward_norm),
-                      model_.width);
+    segment.station->backend.normalize(stage == mixer_stage(layer)
+                                           ? layers.stream_into_layer(layer, taps)
+                                           : layers.stream_into(model_.layers[layer].feed_forward_norm),
+                                       model_.width);
   }
   for (int stage = segment.first_stage; stage < segment.end_stage; ++stage) {
     const int layer = layer_of_stage(stage);
     if (stage == kEmbeddingStage) {
-      backend.embed(weights[model_.embedding], layers.stream_into_layer(0, taps));
+      layers.embed(taps);
+    } else if (stage == kLayerInputsStage) {
+      layers.make_layer_inputs();
     } else if (layer == std::ssize(model_.layers)) {
-      backend.project_logits(weights[model_.head.matrix], weights[model_.head.bias], buffers.normed, buffers.logits);
+      layers.project_logits();
       if (upkeep_) upkeep_();
     } else if (stage == mixer_stage(layer)) {
       layers.run_mixer(layer);

@@ -49,7 +49,7 @@ class Decoder {
     LayerRunner layers;
   };
 
-  // Consecutive stages on one site. Between two segments only the residual stream travels, in FP32.
+  // Consecutive stages on one site. Between two segments the residual stream travels, in FP32.
   struct Segment {
     const Station* station = nullptr;
     int first_stage = 0;
@@ -58,6 +58,7 @@ class Decoder {
 
   [[nodiscard]] std::vector<Segment> cut_segments() const;
   void move_residual(const Station& from, const Station& to, int num_rows) const;
+  void move_layer_inputs(const Station& from, int num_rows) const;
   void run(const Segment& segment) const;
 
   const ModelDescription& model_;

@@ -15,14 +15,17 @@ namespace {
 struct Family {
   std::string_view architecture;
   LayerDescription (*describe_layer)(HeaderReader&, int);
+  void (*describe_trunk)(HeaderReader&, int num_layers) = nullptr;  // what is unusual outside the layers
 };
 
-constexpr std::array<Family, 6> kFamilies{{{"llama", describe_llama_layer},
+constexpr std::array<Family, 8> kFamilies{{{"llama", describe_llama_layer},
                                            {"qwen2", describe_qwen2_layer},
                                            {"qwen3", describe_qwen3_layer},
                                            {"qwen3moe", describe_qwen3moe_layer},
                                            {"qwen35", describe_qwen35_layer},
-                                           {"qwen35moe", describe_qwen35moe_layer}}};
+                                           {"qwen35moe", describe_qwen35moe_layer},
+                                           {"gemma4", describe_gemma4_layer, describe_gemma4_trunk},
+                                           {"gpt-oss", describe_gpt_oss_layer}}};
 
 const Family& find_family(const Metadata& metadata) {
   const std::string type = metadata.text("general.type").value_or("model");
@@ -43,12 +46,11 @@ struct NeutralKey {
   double neutral;
 };
 
-constexpr std::array<NeutralKey, 14> kNeutralKeys{{{"attention.clamp_kqv", 0},
+constexpr std::array<NeutralKey, 13> kNeutralKeys{{{"attention.clamp_kqv", 0},
                                                    {"attention.max_alibi_bias", 0},
                                                    {"attention.scale", 0},
                                                    {"attention.temperature_scale", 0},
                                                    {"attn_logit_softcapping", 0},
-                                                   {"final_logit_softcapping", 0},
                                                    {"embedding_scale", 1},
                                                    {"residual_scale", 1},
                                                    {"logit_scale", 1},
@@ -58,12 +60,15 @@ constexpr std::array<NeutralKey, 14> kNeutralKeys{{{"attention.clamp_kqv", 0},
                                                    {"rope.scaling.yarn_ext_factor", 1},
                                                    {"rope.scaling.yarn_log_multiplier", 0}}};
 
+void require_neutral(const HeaderReader& header, const NeutralKey& feature) {
+  const double value = header.metadata().number(header.full_key(feature.key)).value_or(0);
+  if (value == 0 || value == feature.neutral) return;
+  header.refuse_key(feature.key, concat("is ", value, ", which is not supported"));
+}
+
 void refuse_unimplemented_keys(const HeaderReader& header) {
   const Metadata& metadata = header.metadata();
-  for (const auto& [key, neutral] : kNeutralKeys) {
-    const double value = metadata.number(header.full_key(key)).value_or(0);
-    if (value != 0 && value != neutral) header.refuse_key(key, concat("is ", value, ", which is not supported"));
-  }
+  for (const NeutralKey& feature : kNeutralKeys) require_neutral(header, feature);
   for (const char* key : {"attention.causal", "expert_weights_norm"}) {
     if (!metadata.boolean(header.full_key(key)).value_or(true)) {
       header.refuse_key(key, "is false, which is not supported");
@@ -93,7 +98,8 @@ void read_vocabulary(const Metadata& metadata, ModelDescription& model) {
 // A tensor that nothing reads is a bias, a scale or a whole layer whose loss would change the result, unless it is
 // known to take no part in the logits.
 void refuse_unused_tensors(const ModelFile& file, const HeaderReader& header, int num_layers, int num_blocks) {
-  std::vector<std::string> idle_prefixes{"v.", "mm.", "mtp."};  // vision and drafting parts of Ollama's files
+  std::vector<std::string> idle_prefixes{"v.", "a.", "mm.",
+                                         "mtp."};  // vision, audio and drafting parts of Ollama's files
   for (int block = num_layers; block < num_blocks; ++block) idle_prefixes.push_back(layer_tensor(block, ""));
   for (const TensorInfo& tensor : file.tensors()) {
     const std::string& name = tensor.name;
@@ -121,6 +127,8 @@ ModelDescription describe_model(const ModelFile& file, const config::ModelSettin
   const int num_layers = num_blocks - header.integer("nextn_predict_layers", {0, num_blocks - 1}, 0);
 
   model.embedding = header.stacked_matrix({{"token_embd", model.vocab_size}}, model.width);
+  if (family.describe_trunk != nullptr) family.describe_trunk(header, num_layers);
+  if (model.logit_cap == 0) require_neutral(header, {"final_logit_softcapping", 0});
   for (int layer = 0; layer < num_layers; ++layer) model.layers.push_back(family.describe_layer(header, layer));
   model.output_norm = header.vector("output_norm.weight", {model.width});
   const std::vector<NamedRows> head{{"output", model.vocab_size}};

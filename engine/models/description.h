@@ -35,6 +35,7 @@ struct MatrixSource {
 struct VectorPiece {
   std::string tensor;
   int offset = 0;  // where its values go
+  int stride = 1;  // from one to the next
 };
 
 // FP32 values on the device: `fill`, overwritten by the pieces, then passed through `transform` if there is one.
@@ -74,6 +75,9 @@ struct AttentionBlock {
   bool norms_values = false;
   bool reads_only = false;
   bool sees_only_earlier = false;
+  int cache_layer = 0;  // the layer that writes the cache: this one, unless it only reads
+
+  [[nodiscard]] bool has_ring() const { return shape.ring_window > 0; }
 };
 
 struct DeltaNetBlock {
@@ -92,6 +96,16 @@ struct DenseBlock {
   Linear down;
 };
 
+// Gemma's experts have a dense block beside them. Together they give
+// N(dense(N(x; feed_forward_norm)); dense_output_norm) + N(experts(N(x; experts_input_norm)); experts_output_norm).
+struct DenseBranch {
+  DenseBlock dense;
+  VectorId dense_output_norm{};
+  VectorId router_norm{};  // the router reads N(x; router_norm)
+  VectorId experts_input_norm{};
+  VectorId experts_output_norm{};
+};
+
 struct ExpertsBlock {
   kernels::ExpertsShape shape;
   MatrixId router{};  // router | the shared expert's gate
@@ -99,14 +113,39 @@ struct ExpertsBlock {
   MatrixId down{};
   std::optional<MatrixId> shared_gate_up;
   std::optional<MatrixId> shared_down;
+  std::optional<VectorId> router_bias;  // these four as in kernels::ExpertsOp
+  std::optional<VectorId> gate_up_bias;
+  std::optional<VectorId> down_bias;
+  std::optional<VectorId> expert_scales;
+  std::optional<DenseBranch> branch;
 };
 
-// x += mixer(N(x; mixer_norm)); x += feed_forward(N(x; feed_forward_norm)).
+// Each layer gets a slice of one more row for each token, made as kernels::LayerInputsOp says.
+struct LayerInputs {
+  MatrixId table{};
+  Linear projection;  // of the embedded token
+  VectorId norm{};
+  int slice_width = 0;
+};
+
+// x += N(output(GELU(gate(x)) * the layer's slice); output_norm).
+struct LayerInputBlock {
+  Linear gate;
+  Linear output;
+  VectorId output_norm{};
+};
+
+// x += N(mixer(N(x; mixer_norm)); mixer_output_norm), and likewise for the feed-forward block. The layer's input
+// follows, and last x *= scale. What is absent is left out.
 struct LayerDescription {
   VectorId mixer_norm{};
   std::variant<AttentionBlock, DeltaNetBlock> mixer;
   VectorId feed_forward_norm{};
   std::variant<DenseBlock, ExpertsBlock> feed_forward;
+  std::optional<VectorId> mixer_output_norm;
+  std::optional<VectorId> feed_forward_output_norm;
+  std::optional<LayerInputBlock> layer_input;
+  std::optional<VectorId> scale;
 };
 
 struct ModelDescription {
@@ -118,9 +157,12 @@ struct ModelDescription {
   std::vector<TokenId> suppressed_tokens;  // never sampled
 
   MatrixId embedding{};
+  float embedding_gain = 1;
+  std::optional<LayerInputs> layer_inputs;
   std::vector<LayerDescription> layers;
   VectorId output_norm{};
-  Linear head;  // a tied head's matrix is the embedding
+  Linear head;          // a tied head's matrix is the embedding
+  float logit_cap = 0;  // as in Backend::cap_logits; 0 for none
 
   // All blocks of one kind have one shape.
   std::optional<kernels::AttentionShape> attention;

@@ -119,8 +119,14 @@ Linear HeaderReader::linear(const std::vector<NamedRows>& parts, int num_inputs)
 }
 
 VectorId HeaderReader::vector(const std::string& name, const std::vector<int64_t>& dims) {
-  const int64_t num_values = count_values(take_tensor(name, dims));
-  return add_vector({.num_values = static_cast<int>(num_values), .pieces = {{name}}});
+  return add_vector({.num_values = count_vector_values(take_tensor(name, dims)), .pieces = {{name}}});
+}
+
+int HeaderReader::count_vector_values(const TensorInfo& tensor) {
+  constexpr int64_t kMaxValues = 1 << 29;
+  if (count_values(tensor) > kMaxValues)
+    throw ModelError(concat("tensor ", tensor.name, " has over ", kMaxValues, " values"));
+  return static_cast<int>(count_values(tensor));
 }
 
 }  // namespace outrider::engine

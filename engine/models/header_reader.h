@@ -68,6 +68,8 @@ class HeaderReader {
 
   VectorId vector(const std::string& name, const std::vector<int64_t>& dims);
   VectorId add_vector(VectorSource source);
+  // Refuses a tensor that is too large for a vector, or for half of one.
+  [[nodiscard]] static int count_vector_values(const TensorInfo& tensor);
 
  private:
   [[nodiscard]] int checked(const std::string& key, std::optional<int64_t> value, Range range) const;

@@ -18,6 +18,8 @@ struct StepBuffers {
   kernels::Activations mixed;
   kernels::Activations keys_values;
   float* logits = nullptr;
+  float* branches = nullptr;
+  kernels::Activations layer_inputs;
 };
 
 // Where to copy the residual stream that enters a layer, as in kernels::Stream.
@@ -44,6 +46,13 @@ class LayerRunner {
   // The same for what enters a layer; one past the last is the output norm. `taps` has one for each layer, or none.
   [[nodiscard]] kernels::Stream stream_into_layer(size_t layer, std::span<const Tap> taps = {}) const;
 
+  // Leaves the stream into the first layer.
+  void embed(std::span<const Tap> taps) const;
+  // Makes the layers' own inputs, if the model has them, from the residual that `embed` left.
+  void make_layer_inputs() const;
+  // From the normed rows out of the last layer.
+  void project_logits() const;
+
   // Takes the stream into the first layer, and leaves the stream out of the last.
   void run_layers(std::span<const Tap> taps = {}) const;
   // These two are the halves of one layer.
@@ -57,10 +66,14 @@ class LayerRunner {
   void run(const DeltaNetBlock& block, const kernels::Stream& next) const;
   void run(const DenseBlock& block, const kernels::Stream& next) const;
   void run(const ExpertsBlock& block, const kernels::Stream& next) const;
+  void run_beside(const DenseBranch& branch, kernels::ExpertsOp experts, const kernels::Stream& next) const;
+  void add_layer_input(const LayerInputBlock& block, size_t layer, kernels::Stream next) const;
+  // `stream`, with a tap that copies the residual to the mixed rows.
+  [[nodiscard]] kernels::Stream with_raw_rows(kernels::Stream stream) const;
 
   // Queues the projection of separate keys and values, if any, and returns the op without input and output.
   [[nodiscard]] kernels::AttentionOp begin_attention(const AttentionBlock& block) const;
-  void project(const Linear& linear, kernels::Activations output) const;
+  void project(const Linear& linear, kernels::Activations input, kernels::Activations output) const;
   void project_into_stream(const Linear& linear, kernels::Activations input, const kernels::Stream& next) const;
 
   const ModelDescription& model_;

@@ -43,7 +43,9 @@ std::vector<float> read_vector(const ModelFile& file, const VectorSource& source
   for (const VectorPiece& piece : source.pieces) {
     const TensorInfo& tensor = *file.find_tensor(piece.tensor);
     const TensorData data = file.read(tensor);
-    kernels::dequantize(tensor.type, data.bytes.data(), std::span(values).subspan(piece.offset, count_values(tensor)));
+    std::vector<float> stored(count_values(tensor));
+    kernels::dequantize(tensor.type, data.bytes.data(), stored);
+    for (size_t i = 0; i < stored.size(); ++i) values.at(piece.offset + i * piece.stride) = stored[i];
   }
   if (source.transform) source.transform(values);
   return values;

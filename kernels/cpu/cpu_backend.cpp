@@ -58,12 +58,13 @@ struct WorkspaceSizes {
       expert_hidden_bytes = floats_bytes(routed_width);
       shared_hidden_bytes = floats_bytes(experts->shared_width);
     }
+    branch_bytes = floats_bytes(limits.norm_branch_width);
     groups_bytes = aligned_bytes(num_rows * (widest_input / kGroupValues) * sizeof(InputGroup));
   }
 
   [[nodiscard]] size_t total_bytes() const {
     return std::max(convolved_bytes + folded_bytes,
-                    groups_bytes + router_bytes + expert_hidden_bytes + shared_hidden_bytes);
+                    groups_bytes + router_bytes + expert_hidden_bytes + shared_hidden_bytes + branch_bytes);
   }
 
   size_t convolved_bytes = 0;
@@ -72,6 +73,7 @@ struct WorkspaceSizes {
   size_t router_bytes = 0;
   size_t expert_hidden_bytes = 0;
   size_t shared_hidden_bytes = 0;
+  size_t branch_bytes = 0;
 };
 
 }  // namespace
@@ -97,6 +99,7 @@ void CpuBackend::prepare(const StepLimits& limits, std::byte* workspace) {
   workspace_.router_logits = take(sizes.router_bytes);
   workspace_.expert_hidden = take(sizes.expert_hidden_bytes);
   workspace_.shared_hidden = take(sizes.shared_hidden_bytes);
+  workspace_.branch = take(sizes.branch_bytes);
 
   counting_.resize(static_cast<size_t>(limits.max_rows) * (limits.experts ? limits.experts->num_used : 1));
   std::iota(counting_.begin(), counting_.end(), 0);

@@ -20,7 +20,7 @@ struct ProductInput {
 struct Product {
   const PackedMatrix* matrix = nullptr;
   int expert = 0;
-  const float* bias = nullptr;
+  const float* bias = nullptr;  // for a gated matrix, [num_outputs][gate, up]
   ProductInput input;
   std::span<const int> input_rows;
   float* output = nullptr;
@@ -37,6 +37,7 @@ struct Workspace {
   float* router_logits = nullptr;  // [rows][num_experts + 1]
   float* expert_hidden = nullptr;  // [rows * num_used][expert_width]
   float* shared_hidden = nullptr;  // [rows][shared_width]
+  float* branch = nullptr;         // [rows][norm_branch_width]: what an op brings, where that is not simply added
 };
 
 class CpuBackend final : public HostBackend {

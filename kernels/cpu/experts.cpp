@@ -7,7 +7,8 @@ void CpuBackend::route(const ExpertsOp& op) {
   const ExpertsShape& shape = op.shape;
   const int num_rows = step().num_rows();
   const int router_width = op.router->spec().num_outputs();
-  multiply_rows(*op.router, nullptr, floats(op.stream.normed), step_rows(), workspace_.router_logits, router_width);
+  const Activations input = op.router_input.data != nullptr ? op.router_input : op.stream.normed;
+  multiply_rows(*op.router, op.router_bias, floats(input), step_rows(), workspace_.router_logits, router_width);
 
   const size_t num_pairs = static_cast<size_t>(num_rows) * shape.num_used;
   routing_.choices.resize(num_pairs);
@@ -28,9 +29,10 @@ void CpuBackend::route(const ExpertsOp& op) {
   routing_.rows.resize(num_pairs);
   routing_.weights.resize(num_pairs);
   for (size_t pair = 0; pair < num_pairs; ++pair) {
-    const int place = routing_.ends[routing_.choices[pair].expert]++;
+    const auto [expert, weight] = routing_.choices[pair];
+    const int place = routing_.ends[expert]++;
     routing_.rows[place] = static_cast<int>(pair / shape.num_used);
-    routing_.weights[place] = routing_.choices[pair].weight;
+    routing_.weights[place] = op.expert_scales != nullptr ? weight * op.expert_scales[expert] : weight;
   }
 }
 
@@ -54,6 +56,9 @@ void CpuBackend::experts(const ExpertsOp& op) {
   const bool shared_is_quantized = has_shared && packed(*op.shared_gate_up).has_quantized_part();
   const ProductInput input =
       input_for(packed(shared_is_quantized ? *op.shared_gate_up : *op.gate_up), floats(op.stream.normed), step_rows());
+  const bool sums_apart = reference::changes_branch(op.stream);
+  float* sums = sums_apart ? workspace_.branch : op.stream.residual;
+  if (sums_apart) std::fill(sums, row_at(sums, num_rows, shape.width), 0.0F);
   gate_up_products_.clear();
   down_products_.clear();
   // Lists the two products of an expert whose rows go through `hidden`, from its row `first_hidden` on.
@@ -62,6 +67,7 @@ void CpuBackend::experts(const ExpertsOp& op) {
     const std::span<const int> hidden_rows = std::span(counting_).subspan(first_hidden, rows.size());
     gate_up_products_.push_back({.matrix = &packed(gate_up),
                                  .expert = expert,
+                                 .bias = reference::expert_bias(op.gate_up_bias, expert, 2 * shape.expert_width),
                                  .input = input,
                                  .input_rows = rows,
                                  .output = hidden,
@@ -69,8 +75,9 @@ void CpuBackend::experts(const ExpertsOp& op) {
                                  .output_rows = hidden_rows.data()});
     down_products_.push_back({.matrix = &packed(down),
                               .expert = expert,
+                              .bias = reference::expert_bias(op.down_bias, expert, shape.width),
                               .input_rows = hidden_rows,
-                              .output = op.stream.residual,
+                              .output = sums,
                               .output_width = shape.width,
                               .output_rows = rows.data(),
                               .weights = weights});
@@ -97,6 +104,7 @@ void CpuBackend::experts(const ExpertsOp& op) {
   });
   add_down_products(std::span(down_products_).first(num_routed), workspace_.expert_hidden, num_rows * shape.num_used);
   if (has_shared) add_down_products(std::span(down_products_).last(1), workspace_.shared_hidden, num_rows);
+  if (sums_apart) return add_to_stream(sums, op.stream, shape.width);
   normalize(op.stream, shape.width);
 }
 

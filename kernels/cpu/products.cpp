@@ -52,9 +52,38 @@ void multiply_tile(const VectorKernels& kernels, const Product& product, const S
                     .result = result.data()});
 }
 
+// gates = activation(gates, ups), with the biases added first.
+void activate_tile(const VectorKernels& kernels, const Product& product, const Strip& strip, int num_rows,
+                   TileResult& gates, TileResult& ups) {
+  for (int row = 0; product.bias != nullptr && row < num_rows; ++row) {
+    for (int i = 0; i < strip.num_outputs; ++i) {
+      const float* pair = row_at(product.bias, strip.first_output + i, 2);
+      gates[row * kStripColumns + i] += pair[0];
+      ups[row * kStripColumns + i] += pair[1];
+    }
+  }
+  const int count = num_rows * kStripColumns;
+  const Activation activation = product.matrix->spec().activation;
+  if (activation == Activation::kSilu) {
+    kernels.apply_silu(gates.data(), count);
+  } else {
+    // The others are also a sigmoid times a factor.
+    const bool is_gelu = activation == Activation::kGelu;
+    for (int i = 0; i < count; ++i) {
+      const float gate = is_gelu ? gates[i] : std::min(gates[i], kGateLimit);
+      ups[i] = gate * (is_gelu ? ups[i] : std::clamp(ups[i], -kGateLimit, kGateLimit) + 1);
+      gates[i] = is_gelu ? reference::gelu_logit(gate) : kGateSharpness * gate;
+    }
+    kernels.apply_sigmoid(gates.data(), count);
+  }
+  for (int i = 0; i < count; ++i) gates[i] *= ups[i];
+}
+
 void write_row(const Product& product, const Strip& strip, size_t index, float* values) {
   float* output = row_at(product.output, product.output_rows[index], product.output_width) + strip.first_output;
-  if (product.bias != nullptr) reference::add_scaled(values, 1, product.bias + strip.first_output, strip.num_outputs);
+  if (product.bias != nullptr && !product.matrix->spec().gated) {
+    reference::add_scaled(values, 1, product.bias + strip.first_output, strip.num_outputs);
+  }
   if (product.weights != nullptr)
     return reference::add_scaled(output, product.weights[index], values, strip.num_outputs);
   std::copy_n(values, strip.num_outputs, output);
@@ -101,8 +130,7 @@ void CpuBackend::multiply_strips(const Product& product, int first_strip, int en
       multiply_tile(kernels_, product, strip, rows, result);
       if (spec.gated) {
         multiply_tile(kernels_, product, {1, strip.first_row, strip.first_output, strip.num_outputs}, rows, up);
-        kernels_.apply_silu(result.data(), num_rows * kStripColumns);
-        for (int i = 0; i < num_rows * kStripColumns; ++i) result[i] *= up[i];
+        activate_tile(kernels_, product, strip, num_rows, result, up);
       }
       for (int row = 0; row < num_rows; ++row)
         write_row(product, strip, first + row, row_at(result.data(), row, kStripColumns));
@@ -141,10 +169,13 @@ void CpuBackend::normalize(const Stream& stream, int width) {
 
 void CpuBackend::embed(const Matrix& table, const Stream& stream) {
   const int width = table.spec().num_inputs;
+  Stream afresh = stream;
+  afresh.replaces = true;
   pool().for_each(step().num_rows(), [&](int row) {
-    read_matrix_row(table, step().tokens[row], std::span(row_at(stream.residual, row, width), width));
+    const std::span values(row_at(stream.residual, row, width), width);
+    read_matrix_row(table, step().tokens[row], values);
+    reference::add_stream_row(afresh, row, width, values.data());
   });
-  normalize(stream, width);
 }
 
 void CpuBackend::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
@@ -152,9 +183,14 @@ void CpuBackend::project(const Matrix& matrix, const float* bias, Activations in
 }
 
 void CpuBackend::project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) {
-  multiply_rows(matrix, bias, floats(input), step_rows(), stream.residual, matrix.spec().num_outputs(),
+  const int width = matrix.spec().num_outputs();
+  if (reference::changes_branch(stream)) {
+    multiply_rows(matrix, bias, floats(input), step_rows(), workspace_.branch, width);
+    return add_to_stream(workspace_.branch, stream, width);
+  }
+  multiply_rows(matrix, bias, floats(input), step_rows(), stream.residual, width,
                 stream.replaces ? nullptr : ones_.data());
-  normalize(stream, matrix.spec().num_outputs());
+  normalize(stream, width);
 }
 
 void CpuBackend::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {

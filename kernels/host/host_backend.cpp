@@ -86,6 +86,7 @@ void check_matrix_spec(const MatrixSpec& spec) {
   if (spec.gated && (spec.parts.size() != 2 || spec.parts[0].num_outputs != spec.parts[1].num_outputs)) {
     throw BackendError("a gated matrix needs two parts of one size");
   }
+  if (spec.gated && spec.activation == Activation::kExactGelu) throw BackendError("exact GELU cannot gate a matrix");
   for (const MatrixPart& part : spec.parts) {
     const DTypeInfo info = dtype_info(part.type);
     const int multiple = std::max(info.block_values, 8);

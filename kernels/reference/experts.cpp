@@ -33,32 +33,39 @@ void ReferenceBackend::experts(const ExpertsOp& op) {
   const int width = shape.width;
   const float* input = floats(op.stream.normed);
 
+  const float* router_input = op.router_input.data != nullptr ? floats(op.router_input) : input;
   const std::vector<float> router_logits =
-      multiply(*op.router, 0, nullptr, {input, row_at(input, step().num_rows(), width)});
+      multiply(*op.router, 0, op.router_bias, {router_input, row_at(router_input, step().num_rows(), width)});
   std::vector<std::vector<WeightedRow>> routed_rows(shape.num_experts);
   std::vector<WeightedRow> shared_rows;
   std::vector<reference::ExpertChoice> choices(shape.num_used);
   for (int row = 0; row < step().num_rows(); ++row) {
     const float* logits = row_at(router_logits.data(), row, op.router->spec().num_outputs());
     reference::choose_experts(std::span(logits, shape.num_experts), choices);
-    for (const reference::ExpertChoice& choice : choices) routed_rows[choice.expert].push_back({row, choice.weight});
+    for (const reference::ExpertChoice& choice : choices) {
+      const float scale = op.expert_scales != nullptr ? op.expert_scales[choice.expert] : 1;
+      routed_rows[choice.expert].push_back({row, choice.weight * scale});
+    }
     if (shape.shared_width > 0) shared_rows.push_back({row, reference::sigmoid(logits[shape.num_experts])});
   }
 
+  std::vector<float> sums(static_cast<size_t>(step().num_rows()) * width);
   const auto add_expert = [&](const Matrix& gate_up, const Matrix& down, int expert,
                               std::span<const WeightedRow> rows) {
     std::vector<float> x;
     for (const WeightedRow& it : rows)
       x.insert(x.end(), row_at(input, it.row, width), row_at(input, it.row + 1, width));
-    const std::vector<float> y = multiply(down, expert, nullptr, multiply(gate_up, expert, nullptr, x));
+    const std::vector<float> hidden =
+        multiply(gate_up, expert, reference::expert_bias(op.gate_up_bias, expert, 2 * shape.expert_width), x);
+    const std::vector<float> y = multiply(down, expert, reference::expert_bias(op.down_bias, expert, width), hidden);
     for (size_t i = 0; i < rows.size(); ++i) {
-      reference::add_scaled(row_at(op.stream.residual, rows[i].row, width), rows[i].weight, &y[i * width], width);
+      reference::add_scaled(row_at(sums.data(), rows[i].row, width), rows[i].weight, &y[i * width], width);
     }
   };
   for (int expert = 0; expert < shape.num_experts; ++expert)
     add_expert(*op.gate_up, *op.down, expert, routed_rows[expert]);
   if (shape.shared_width > 0) add_expert(*op.shared_gate_up, *op.shared_down, 0, shared_rows);
-  normalize(op.stream, width);
+  add_to_stream(sums.data(), op.stream, width);
 }
 
 }  // namespace outrider::kernels

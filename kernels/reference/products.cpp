@@ -79,6 +79,7 @@ std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, int expert, 
   const int num_rows = static_cast<int>(input.size() / num_inputs);
   std::vector<float> result(static_cast<size_t>(num_rows) * num_outputs);
   if (num_rows == 0) return result;
+  const auto bias_at = [bias](int index) { return bias != nullptr ? bias[index] : 0; };
   pool().for_each((num_outputs + kOutputsPerTask - 1) / kOutputsPerTask, [&](int task) {
     std::vector<float> weights(num_inputs);
     std::vector<float> up_weights(num_inputs);
@@ -88,8 +89,12 @@ std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, int expert, 
       for (int row = 0; row < num_rows; ++row) {
         const float* x = row_at(input.data(), row, num_inputs);
         float y = dot(weights.data(), x, num_inputs);
-        if (gated) y = reference::silu(y) * dot(up_weights.data(), x, num_inputs);
-        if (bias != nullptr) y += bias[output];
+        if (gated) {
+          const float up = dot(up_weights.data(), x, num_inputs) + bias_at(2 * output + 1);
+          y = reference::activate(matrix.spec().activation, y + bias_at(2 * output), up);
+        } else {
+          y += bias_at(output);
+        }
         row_at(result.data(), row, num_outputs)[output] = y;
       }
     }
@@ -111,11 +116,13 @@ void ReferenceBackend::normalize(const Stream& stream, int width) {
 
 void ReferenceBackend::embed(const Matrix& table, const Stream& stream) {
   const int width = table.spec().num_inputs;
+  Stream afresh = stream;
+  afresh.replaces = true;
   for (int row = 0; row < step().num_rows(); ++row) {
     const std::span values(row_at(stream.residual, row, width), width);
     read_matrix_row(table, step().tokens[row], values);
+    reference::add_stream_row(afresh, row, width, values.data());
   }
-  normalize(stream, width);
 }
 
 void ReferenceBackend::project(const Matrix& matrix, const float* bias, Activations input, Activations output) {
@@ -129,9 +136,7 @@ void ReferenceBackend::project(const Matrix& matrix, const float* bias, Activati
 void ReferenceBackend::project_into_stream(const Matrix& matrix, const float* bias, Activations input,
                                            const Stream& stream) {
   const std::vector<float> result = multiply(matrix, 0, bias, first_rows(input, step().num_rows(), matrix));
-  for (size_t i = 0; i < result.size(); ++i)
-    stream.residual[i] = result[i] + (stream.replaces ? 0 : stream.residual[i]);
-  normalize(stream, matrix.spec().num_outputs());
+  add_to_stream(result.data(), stream, matrix.spec().num_outputs());
 }
 
 void ReferenceBackend::project_logits(const Matrix& head, const float* bias, Activations input, float* logits) {

@@ -34,7 +34,8 @@ class ReferenceBackend : public HostBackend {
   void multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) override;
 
  private:
-  // [rows][num_outputs] = one expert's matrix * input + bias, for input [rows][num_inputs].
+  // [rows][num_outputs] = one expert's matrix * input + bias, for input [rows][num_inputs]. A gated matrix's bias is
+  // [num_outputs][gate, up].
   std::vector<float> multiply(const Matrix& matrix, int expert, const float* bias, std::span<const float> input);
 };
 

@@ -24,6 +24,7 @@ void add_case(std::vector<Case>& cases, const std::string& name, Size size, void
 }
 
 void add_product_cases(std::vector<Case>& cases);
+void add_elementwise_cases(std::vector<Case>& cases);
 void add_token_cases(std::vector<Case>& cases);
 void add_attention_cases(std::vector<Case>& cases);
 void add_delta_net_cases(std::vector<Case>& cases);

@@ -15,6 +15,7 @@ struct ProductCase {
   bool has_bias = false;
   bool has_tap = false;
   bool replaces = false;
+  Branch branch;
 };
 
 struct ProductData {
@@ -53,8 +54,10 @@ void check_project(Trial& trial, const ProductCase& tested) {
 }
 
 void check_into_stream(Trial& trial, const ProductCase& tested) {
-  const ProductData data(trial, tested);
+  ProductData data(trial, tested);
   const int width = tested.spec.num_outputs();
+  const RandomBranch branch(trial.random(), tested.branch, width);
+  data.limits.norm_branch_width = branch.norm_branch_width();
   const Table residuals = trial.random().activations(kNumSamples, width, data.row_scales);
   const std::vector<float> norm_weight = trial.random().normals(width, 1, 0.2F);
   check_row_op(trial, kNumSamples, tested.schedule, product_tolerance(tested.spec), [&](Rig& rig) -> RowOp {
@@ -64,6 +67,7 @@ void check_into_stream(Trial& trial, const ProductCase& tested) {
     const Buffer input = rig.activation_buffer(tested.spec.num_inputs);
     StreamBuffers buffers = rig.stream_buffers(norm_weight, tested.has_tap);
     buffers.stream.replaces = tested.replaces;
+    branch.set_up(rig, buffers.stream);
     return [=, &rig, &data, &residuals](const std::vector<int>& picks) {
       const auto num_rows = static_cast<int>(picks.size());
       rig.write(input, data.inputs.pick(picks));
@@ -79,8 +83,11 @@ void check_into_stream(Trial& trial, const ProductCase& tested) {
 
 MatrixSpec plain(DType type, int num_outputs, int num_inputs) { return {{{type, num_outputs}}, num_inputs}; }
 
-MatrixSpec gated(DType gate, DType up, int num_outputs, int num_inputs) {
-  return {.parts = {{gate, num_outputs}, {up, num_outputs}}, .num_inputs = num_inputs, .gated = true};
+MatrixSpec gated(DType gate, DType up, int num_outputs, int num_inputs, Activation activation = Activation::kSilu) {
+  return {.parts = {{gate, num_outputs}, {up, num_outputs}},
+          .num_inputs = num_inputs,
+          .gated = true,
+          .activation = activation};
 }
 
 void add_type_cases(std::vector<Case>& cases, const DTypeInfo& info) {
@@ -124,6 +131,31 @@ void add_model_cases(std::vector<Case>& cases, const ModelShape& model) {
            {plain(kQ4_K, model.width, delta.output_width()), model_sizes()});
 }
 
+// Gemma's products: gated by GELU, and normed on their way into the stream.
+void add_branch_cases(std::vector<Case>& cases) {
+  for (const auto& [name, activation] : {std::pair{"gelu", Activation::kGelu}, {"clamped", Activation::kClampedSilu}}) {
+    add_case(cases, formatted("gated/%s", name), Size::kSmall, check_project,
+             {gated(kF16, kF16, 200, 96, activation), few_sizes()});
+    add_case(cases, formatted("gated/%s-two-types", name), Size::kLarge, check_project,
+             {gated(kF16, kBF16, 328, 576, activation), every_size()});
+  }
+  add_case(cases, "gated/gemma-31b", Size::kLarge, check_project,
+           {gated(kQ4_K, kQ4_K, 21'504, 5376, Activation::kGelu), model_sizes()});
+  const auto add = [&](const std::string& name, Size size, const ProductCase& tested) {
+    add_case(cases, "into-stream/" + name, size, check_into_stream, tested);
+  };
+  add("branch-norm", Size::kSmall,
+      {.spec = plain(kQ8_0, 200, 96), .schedule = few_sizes(), .has_bias = true, .branch = {.has_norm = true}});
+  add("branch-gain-scale", Size::kSmall,
+      {.spec = plain(kQ4_K, 256, 512), .schedule = few_sizes(), .branch = {.gain = 3, .has_scale = true}});
+  add("branch-tap-replayed", Size::kSmall,
+      {.spec = plain(kQ4_K, 256, 512), .schedule = replayed_sizes(), .has_tap = true, .branch = kNormedBranch});
+  add("branch-replaces-every-size", Size::kLarge,
+      {.spec = plain(kQ8_0, 2816, 2112), .schedule = every_size(), .replaces = true, .branch = {.has_norm = true}});
+  add("branch-gemma-31b", Size::kLarge,
+      {.spec = plain(kQ6_K, 5376, 21'504), .schedule = model_sizes(), .branch = kNormedBranch});
+}
+
 }  // namespace
 
 void add_product_cases(std::vector<Case>& cases) {
@@ -153,6 +185,7 @@ void add_product_cases(std::vector<Case>& cases) {
             .schedule = {{1, 8, 40, 130}},
             .replaces = true});
 
+  add_branch_cases(cases);
   for (const ModelShape& model : kModels) add_model_cases(cases, model);
   constexpr int kDenseFfnWidth = 17'408;
   add_case(cases, "gated/27b", Size::kLarge, check_project,

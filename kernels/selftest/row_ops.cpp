@@ -58,6 +58,18 @@ void check_row_op(Trial& trial, int num_samples, const Schedule& schedule, const
   });
 }
 
+RandomBranch::RandomBranch(Random& random, Branch branch, int width)
+    : gain_(branch.gain),
+      norm_weight_(random.normals(branch.has_norm ? width : 0, 1, 0.2F)),
+      scale_(random.normals(branch.has_scale ? 1 : 0, 0.5F, 0.05F)),
+      width_(branch.gain != 1 || branch.has_norm || branch.has_scale ? width : 0) {}
+
+void RandomBranch::set_up(Rig& rig, Stream& stream) const {
+  stream.gain = gain_;
+  stream.branch_norm = rig.constants(norm_weight_);
+  stream.scale = rig.constants(scale_);
+}
+
 std::vector<Output> read_stream(Rig& rig, const StreamBuffers& buffers, int num_rows) {
   std::vector<Output> outputs{{"residual", rig.read(buffers.residual, num_rows)},
                               {"normed", rig.read(buffers.normed, num_rows)}};

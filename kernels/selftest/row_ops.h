@@ -31,6 +31,30 @@ Schedule replayed_sizes();  // up and down, so that recordings are reused for ot
 void check_row_op(Trial& trial, int num_samples, const Schedule& schedule, const Tolerance& tolerance,
                   const std::function<RowOp(Rig&)>& set_up);
 
+// Which of a stream's ways to change what an op brings are in use.
+struct Branch {
+  float gain = 1;
+  bool has_norm = false;
+  bool has_scale = false;
+};
+
+inline constexpr Branch kNormedBranch{.has_norm = true, .has_scale = true};
+
+class RandomBranch {
+ public:
+  RandomBranch(Random& random, Branch branch, int width);
+
+  // For StepLimits.
+  [[nodiscard]] int norm_branch_width() const { return width_; }
+  void set_up(Rig& rig, Stream& stream) const;
+
+ private:
+  float gain_;
+  std::vector<float> norm_weight_;
+  std::vector<float> scale_;
+  int width_;
+};
+
 std::vector<Output> read_stream(Rig& rig, const StreamBuffers& buffers, int num_rows);
 
 // The tolerance for products with this matrix.

@@ -16,6 +16,8 @@ struct VocabularyCase {
   Schedule schedule;
   bool has_bias = false;
   bool has_tap = false;
+  float gain = 1;  // of the embedding
+  float cap = 0;   // of the logits; 0 for none
 
   [[nodiscard]] MatrixSpec spec() const { return {{{type, vocab_size}}, width}; }
 };
@@ -26,11 +28,14 @@ void check_embed(Trial& trial, const VocabularyCase& tested) {
   std::vector<TokenId> tokens{0, tested.vocab_size - 1};
   while (tokens.size() < kNumSamples) tokens.push_back(trial.random().below(tested.vocab_size));
   check_row_op(trial, kNumSamples, tested.schedule, kProductTolerance.unquantized(), [&](Rig& rig) -> RowOp {
-    rig.prepare(
-        {.max_rows = tested.schedule.max_rows(), .max_matrix_inputs = tested.width, .vocab_size = tested.vocab_size},
-        tested.schedule.launch);
+    rig.prepare({.max_rows = tested.schedule.max_rows(),
+                 .max_matrix_inputs = tested.width,
+                 .vocab_size = tested.vocab_size,
+                 .norm_branch_width = tested.gain != 1 ? tested.width : 0},
+                tested.schedule.launch);
     const Matrix* table = &rig.load(weights);
-    const StreamBuffers buffers = rig.stream_buffers(norm_weight, tested.has_tap);
+    StreamBuffers buffers = rig.stream_buffers(norm_weight, tested.has_tap);
+    buffers.stream.gain = tested.gain;
     return [=, &rig](const std::vector<int>& picks) {
       const auto num_rows = static_cast<int>(picks.size());
       StepLayout layout = fresh_runs({num_rows});
@@ -85,7 +90,10 @@ void check_logits(Trial& trial, const VocabularyCase& tested) {
       for (int i = 0; i < num_outputs; ++i) rows[layout.output_rows[i]] = picks[i];
       rig.write(input, inputs.pick(rows));
       rig.poison(logits, num_outputs);
-      rig.start_step(layout, [&] { rig.backend().project_logits(*head, bias, input.activations(), logits.floats()); });
+      rig.start_step(layout, [&] {
+        rig.backend().project_logits(*head, bias, input.activations(), logits.floats());
+        if (tested.cap > 0) rig.backend().cap_logits(logits.floats(), tested.vocab_size, tested.cap);
+      });
       Table result = rig.read(logits, num_outputs);
       rig.backend().sample(logits.floats(), greedy_requests(layout));
       std::ignore = rig.backend().collect();
@@ -142,6 +150,11 @@ void check_last_sampled(Trial& trial, const Launch& launch) {
 }  // namespace
 
 void add_token_cases(std::vector<Case>& cases) {
+  add_case(
+      cases, "embed/gain", Size::kSmall, check_embed,
+      {.type = kQ6_K, .vocab_size = 203, .width = 768, .schedule = replayed_sizes(), .has_tap = true, .gain = 27.7F});
+  add_case(cases, "logits/capped", Size::kSmall, check_logits,
+           {.type = kF16, .vocab_size = 9001, .width = 96, .schedule = replayed_sizes(), .cap = 1.5F});
   for (const DTypeInfo& info : kDTypes) {
     const int width = info.block_values == 256 ? 512 : 576;
     add_case(cases, "embed/" + type_name(info.type), Size::kSmall, check_embed, {info.type, 333, width, {{1, 70}}});

@@ -20,7 +20,12 @@ class CostCounter {
     for (const LayerDescription& layer : model_.layers) {
       std::visit([this](const auto& block) { add(block); }, layer.mixer);
       std::visit([this](const auto& block) { add(block); }, layer.feed_forward);
+      if (layer.layer_input) {
+        add_product(layer.layer_input->gate.matrix, num_rows_);
+        add_product(layer.layer_input->output.matrix, num_rows_);
+      }
     }
+    if (model_.layer_inputs) add_product(model_.layer_inputs->projection.matrix, num_rows_);
     add_product(model_.head.matrix, shape_.num_runs);
     return cost_;
   }
@@ -39,9 +44,15 @@ class CostCounter {
   void add(const AttentionBlock& block) {
     add_product(block.input.matrix, num_rows_);
     add_product(block.output.matrix, num_rows_);
-    const double token_bytes = static_cast<double>(plan_.pages.layer_bytes) / kernels::kPageTokens;
-    const double mean_keys = shape_.first_position + (shape_.rows_per_run + 1) / 2.0;
-    cost_.num_bytes += token_bytes * shape_.num_runs * (shape_.first_position + shape_.rows_per_run);
+    const size_t page_bytes =
+        block.has_ring() ? plan_.slots.layer_bytes / kernels::ring_pages(block.shape) : plan_.pages.layer_bytes;
+    const double token_bytes = static_cast<double>(page_bytes) / kernels::kPageTokens;
+    const int num_keys = shape_.first_position + shape_.rows_per_run;
+    const int window = block.has_ring() ? block.shape.ring_window : num_keys;
+    double mean_keys = 0;
+    for (int seen = shape_.first_position + 1; seen <= num_keys; ++seen) mean_keys += std::min(seen, window);
+    mean_keys /= shape_.rows_per_run;
+    cost_.num_bytes += token_bytes * shape_.num_runs * std::min(num_keys, window + shape_.rows_per_run - 1);
     cost_.num_flops += 4 * num_rows_ * mean_keys * block.shape.output_width();
   }
 
@@ -64,6 +75,7 @@ class CostCounter {
     add_product(block.down, num_rows_ * block.shape.num_used, num_touched);
     if (block.shared_gate_up) add_product(*block.shared_gate_up, num_rows_);
     if (block.shared_down) add_product(*block.shared_down, num_rows_);
+    if (block.branch) add(block.branch->dense);
   }
 
   const ModelDescription& model_;
