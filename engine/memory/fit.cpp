@@ -48,6 +48,15 @@ int largest_passing(int low, int high, const Test& passes) {
   return low;
 }
 
+// A small context or step quietly lowers the sequences, and a context that is too small the step as well.
+enum class Advice : uint8_t { kHolds, kTooLarge, kLowersOthers };
+
+config::EngineSettings placed(config::EngineSettings settings, const Choice& placement) {
+  settings.num_gpu_layers = placement.num_gpu_layers;
+  settings.num_cpu_expert_layers = placement.num_cpu_expert_layers;
+  return settings;
+}
+
 class Fitter {
  public:
   Fitter(const Planner& planner, config::EngineSettings settings, const Machine& machine)
@@ -103,41 +112,28 @@ class Fitter {
 
   // Each setting that would do if it alone changed, as near as can be to what was asked; or else all of them.
   [[nodiscard]] std::string describe_remedies() const {
-    using Settings = config::EngineSettings;
     const Choice asked = wanted();
     std::string text;
-    const auto offer = [&](const char* flag, int Settings::*field, int unit, int asked_value) {
-      const auto passes = [&](int count) { return fits_with([&](Settings& s) { s.*field = count * unit; }); };
-      const int count = largest_passing(0, (asked_value - 1) / unit, passes);
-      Settings changed = settings_;
-      changed.*field = count * unit;
-      if (count > 0 && Fitter(planner_, changed, machine_).keeps_settings())
+    const auto offer = [&](const char* flag, int config::EngineSettings::*field, int unit, int asked_value) {
+      const auto judge_count = [&](int count) {
+        config::EngineSettings changed = settings_;
+        changed.*field = count * unit;
+        return judge(changed);
+      };
+      const int count = largest_passing(0, (asked_value - 1) / unit,
+                                        [&](int tried) { return judge_count(tried) != Advice::kTooLarge; });
+      if (count > 0 && judge_count(count) == Advice::kHolds)
         text += concat(text.empty() ? "" : ", or ", flag, " ", count * unit);
     };
-    offer("-c", &Settings::context_tokens, kernels::kPageTokens, smallest().context_tokens);
-    offer("-np", &Settings::max_sequences, 1, smallest().max_sequences);
-    offer("-ub", &Settings::micro_batch_tokens, kCpuStepRows, settings_.micro_batch_tokens);
+    offer("-c", &config::EngineSettings::context_tokens, kernels::kPageTokens, smallest().context_tokens);
+    offer("-np", &config::EngineSettings::max_sequences, 1, smallest().max_sequences);
+    offer("-ub", &config::EngineSettings::micro_batch_tokens, kCpuStepRows, settings_.micro_batch_tokens);
     for (const Choice& placement : list_smaller_placements(asked, /*moves_experts=*/true)) {
-      const bool passes = fits_with([&](Settings& s) {
-        s.num_gpu_layers = placement.num_gpu_layers;
-        s.num_cpu_expert_layers = placement.num_cpu_expert_layers;
-      });
-      if (!passes) continue;
+      if (judge(placed(settings_, placement)) == Advice::kTooLarge) continue;
       text += concat(text.empty() ? "" : ", or ", describe_change(asked, placement));
       break;
     }
-    if (!text.empty()) return text + " would fit";
-
-    Settings open = settings_;
-    open.memory.fit = true;
-    open.num_gpu_layers.reset();
-    open.num_cpu_expert_layers = 0;
-    open.context_tokens = open.max_sequences = open.micro_batch_tokens = 0;
-    const std::optional<Choice> choice = Fitter(planner_, open, machine_).choose();
-    if (!choice) return "no settings would fit, so free some memory or use a smaller model";
-    Choice with_rows = *choice;
-    if (settings_.micro_batch_tokens > 0) with_rows.max_step_rows = planner_.lay_out(*choice).limits.max_rows;
-    return describe_change(asked, with_rows) + " would fit";
+    return text.empty() ? describe_joint_remedy() : text + " would fit";
   }
 
   [[nodiscard]] static std::string describe_change(const Choice& from, const Choice& to) {
@@ -159,21 +155,31 @@ class Fitter {
                                [](const PoolForecast& pool) { return pool.planned_bytes <= pool.pool.budget_bytes; });
   }
 
-  // A small context or step would quietly lower the sequences, and one that is too small the step as well.
-  [[nodiscard]] bool keeps_settings() const {
-    const kernels::StepLimits limits = planner_.lay_out(smallest()).limits;
-    return limits.max_runs >= settings_.max_sequences &&
-           pages_for(limits.max_context_tokens) * kernels::kPageTokens >= settings_.micro_batch_tokens;
-  }
-
-  template <typename Change>
-  [[nodiscard]] bool fits_with(const Change& change) const {
-    config::EngineSettings settings = settings_;
-    change(settings);
+  // What would come of starting with these settings.
+  [[nodiscard]] Advice judge(const config::EngineSettings& settings) const {
     const Fitter other(planner_, settings, machine_);
-    return std::ranges::any_of(other.list_placements(), [&](const Choice& placement) {
+    const bool starts = std::ranges::any_of(other.list_placements(), [&](const Choice& placement) {
       return other.fits(other.economise(placement, kEconomies.back(), kContextFloors.back()));
     });
+    if (!starts) return Advice::kTooLarge;
+    const kernels::StepLimits limits = planner_.lay_out(other.smallest()).limits;
+    const bool keeps_settings =
+        limits.max_runs >= settings.max_sequences &&
+        pages_for(limits.max_context_tokens) * kernels::kPageTokens >= settings.micro_batch_tokens;
+    return keeps_settings ? Advice::kHolds : Advice::kLowersOthers;
+  }
+
+  [[nodiscard]] std::string describe_joint_remedy() const {
+    config::EngineSettings open = settings_;
+    open.memory.fit = true;
+    open.num_gpu_layers.reset();
+    open.num_cpu_expert_layers = 0;
+    open.context_tokens = open.max_sequences = open.micro_batch_tokens = 0;
+    std::optional<Choice> choice = Fitter(planner_, open, machine_).choose();
+    if (!choice) return "no settings would fit, so free some memory or use a smaller model";
+    // The operator's own -ub would otherwise stay.
+    if (settings_.micro_batch_tokens > 0) choice->max_step_rows = planner_.lay_out(*choice).limits.max_rows;
+    return describe_change(wanted(), *choice) + " would fit";
   }
 
   // Each has less on the GPU than the one before. Within one pool, moving a layer saves nothing.
