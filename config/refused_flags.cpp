@@ -62,8 +62,6 @@ void add_refused_model_flags(FlagSet& flags) {
               {{"--embd-gemma-default"},
                {"--fim-qwen-7b-spec"},
                {"--fim-qwen-14b-spec"},
-               {"--gpt-oss-20b-default"},
-               {"--gpt-oss-120b-default"},
                {"--vision-gemma-4b-default"},
                {"--vision-gemma-12b-default"}});
   add_refused(flags, "the model's own metadata and RoPE settings are used",

@@ -182,6 +182,29 @@ void add_preset_flags(FlagSet& flags, EngineSettings& engine, ServerSettings& se
   }
 }
 
+// With the sampling that the models' authors advise. The context and the sequences are left to fit the memory.
+void add_gpt_oss_preset_flags(FlagSet& flags, EngineSettings& engine, ServerSettings& server) {
+  constexpr int kPort = 8013;
+  constexpr auto kPresets = std::to_array<std::pair<std::string_view, const char*>>({
+      {"--gpt-oss-20b-default", "ggml-org/gpt-oss-20b-GGUF:MXFP4"},
+      {"--gpt-oss-120b-default", "ggml-org/gpt-oss-120b-GGUF:MXFP4"},
+  });
+  flags.begin_section("Presets for gpt-oss", /*is_hidden=*/true);
+  for (const auto& preset : kPresets) {
+    const std::string repo = preset.second;
+    flags.add({preset.first, "", "",
+               "-hf " + repo + " --port " + std::to_string(kPort) + " --temp 1 --top-k 0 --top-p 1 --min-p 0.01",
+               [&engine, &server, repo](Value) {
+                 engine.hub_model = repo;
+                 server.port = kPort;
+                 server.defaults.temperature = 1;
+                 server.defaults.top_k = 0;
+                 server.defaults.top_p = 1;
+                 server.defaults.min_p = 0.01F;
+               }});
+  }
+}
+
 }  // namespace
 
 void add_serve_flags(FlagSet& flags, EngineSettings& engine, ServerSettings& server) {
@@ -194,6 +217,7 @@ void add_serve_flags(FlagSet& flags, EngineSettings& engine, ServerSettings& ser
   add_sampling_flags(flags, server.defaults);
   add_log_flags(flags, server.log);
   add_preset_flags(flags, engine, server);
+  add_gpt_oss_preset_flags(flags, engine, server);
   add_ignored_flags(flags);
   add_refused_flags(flags);
   flags.on_finish([&flags, &server] { server.notes = flags.notes(); });

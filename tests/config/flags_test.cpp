@@ -168,6 +168,11 @@ TEST_CASE("a download is named by its file, or by a preset") {
   const Parsed preset("--fim-qwen-3b-default --port 9");
   CHECK(preset.engine.hub_model == "ggml-org/Qwen2.5-Coder-3B-Q8_0-GGUF");
   CHECK(preset.server.port == 9);
+  const Parsed gpt_oss("--gpt-oss-20b-default --temp 0.5");
+  CHECK(gpt_oss.engine.hub_model == "ggml-org/gpt-oss-20b-GGUF:MXFP4");
+  CHECK(gpt_oss.server.port == 8013);
+  CHECK(gpt_oss.server.defaults.temperature == 0.5F);
+  CHECK(gpt_oss.server.defaults.top_k == 0);
 }
 
 TEST_CASE("a flag without effect leaves one note") {
