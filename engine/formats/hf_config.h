@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/formats/metadata.h"
@@ -26,9 +27,12 @@ struct HfConfig {
   int delta_head_dim = 0;
   bool needs_own_head = false;    // the config says that the embedding does not double as the output head
   bool has_mtp_head = false;      // only the tensors can tell
-  std::vector<float> rope_freqs;  // Llama 3's divisors of the frequencies; empty for any other scaling
+  std::vector<float> rope_freqs;  // Llama 3's or Gemma's divisors of the frequencies; otherwise empty
 
   [[nodiscard]] bool is_hybrid() const { return num_delta_key_heads > 0; }
+  // `key` is without the architecture's prefix.
+  void set(const std::string& key, Metadata::Value value) { metadata.set(architecture + "." + key, std::move(value)); }
+  void set_experts(int count, int num_used, int width);
 };
 
 // Takes the spellings of transformers 4 and 5. Throws ModelError, without the file's name, for whatever the engine

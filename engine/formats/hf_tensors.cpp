@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/formats/hf_gpt_oss.h"
 #include "engine/formats/tensor_recipe.h"
 
 namespace outrider::engine {
@@ -27,6 +28,9 @@ constexpr auto kGlobalRules = std::to_array<Rule>({
     {"embed_tokens.weight", "token_embd.weight"},
     {"norm.weight", "output_norm.weight", Values::kNorm},
     {"lm_head.weight", "output.weight"},
+    {"embed_tokens_per_layer.weight", "per_layer_token_embd.weight"},
+    {"per_layer_model_projection.weight", "per_layer_model_proj.weight"},
+    {"per_layer_projection_norm.weight", "per_layer_proj_norm.weight", Values::kNorm},
 });
 
 constexpr auto kLayerRules = std::to_array<Rule>({
@@ -63,6 +67,25 @@ constexpr auto kLayerRules = std::to_array<Rule>({
     {"mlp.shared_expert.up_proj.weight", "ffn_up_shexp.weight"},
     {"mlp.shared_expert.down_proj.weight", "ffn_down_shexp.weight"},
     {"mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight", Values::kF32},
+    // gpt-oss
+    {"self_attn.sinks", "attn_sinks.weight", Values::kF32},
+    {"mlp.router.weight", "ffn_gate_inp.weight", Values::kF32},
+    {"mlp.router.bias", "ffn_gate_inp.bias", Values::kF32},
+    // Gemma 4
+    {"pre_feedforward_layernorm.weight", "ffn_norm.weight", Values::kNorm},
+    {"post_feedforward_layernorm.weight", "post_ffw_norm.weight", Values::kNorm},
+    {"layer_scalar", "layer_output_scale.weight", Values::kF32},
+    {"per_layer_input_gate.weight", "inp_gate.weight"},
+    {"per_layer_projection.weight", "proj.weight"},
+    {"post_per_layer_input_norm.weight", "post_norm.weight", Values::kNorm},
+    {"router.proj.weight", "ffn_gate_inp.weight", Values::kF32},
+    {"router.scale", "ffn_gate_inp.scale", Values::kF32},
+    {"router.per_expert_scale", "ffn_down_exps.scale", Values::kF32},
+    {"experts.gate_up_proj", "ffn_gate_up_exps.weight"},
+    {"experts.down_proj", "ffn_down_exps.weight"},
+    {"pre_feedforward_layernorm_2.weight", "pre_ffw_norm_2.weight", Values::kNorm},
+    {"post_feedforward_layernorm_1.weight", "post_ffw_norm_1.weight", Values::kNorm},
+    {"post_feedforward_layernorm_2.weight", "post_ffw_norm_2.weight", Values::kNorm},
 });
 
 // After "mtp.".
@@ -79,6 +102,9 @@ constexpr auto kExpertRules = std::to_array<Rule>({
     {"up_proj.weight", "ffn_up_exps.weight"},
     {"down_proj.weight", "ffn_down_exps.weight"},
 });
+
+constexpr auto kOtherSenses =
+    std::to_array<std::string_view>({"visual.", "vision_tower.", "embed_vision.", "audio_tower.", "embed_audio."});
 
 bool skip_prefix(std::string_view& name, std::string_view prefix) {
   if (!name.starts_with(prefix)) return false;
@@ -125,13 +151,15 @@ Selection tile_value_heads(const HfConfig& config, size_t axis, int64_t head_siz
 
 class TensorConverter {
  public:
-  TensorConverter(const HfConfig& config, IndexedModel& model) : config_(config), model_(model) {}
+  TensorConverter(const HfConfig& config, const StoredTensors& stored, IndexedModel& model)
+      : config_(config), stored_(stored), model_(model) {}
 
   void add(const StoredTensor& tensor) {
     std::string_view name = tensor.name;
     while (skip_prefix(name, "model.") || skip_prefix(name, "language_model.")) {
     }
-    if (name.starts_with("visual.") || name.ends_with("rotary_emb.inv_freq")) return;
+    const auto has_prefix = [name](std::string_view prefix) { return name.starts_with(prefix); };
+    if (std::ranges::any_of(kOtherSenses, has_prefix) || name.ends_with("rotary_emb.inv_freq")) return;
     if (skip_prefix(name, "mtp.")) return add_to_mtp_head(name, tensor);
     const std::optional<int> layer = take_index(name, "layers.");
     if (!layer) return apply(find_rule(kGlobalRules, name, tensor), "", tensor);
@@ -158,7 +186,9 @@ class TensorConverter {
 
   void add_to_block(int layer, std::string_view name, const StoredTensor& tensor) {
     const std::string block = block_prefix(layer);
-    if (const std::optional<int> expert = take_index(name, "mlp.experts.")) {
+    if (config_.architecture == "gpt-oss" && skip_prefix(name, "mlp.experts.")) {
+      add_gpt_oss_experts(stored_, tensor, name, block, model_);
+    } else if (const std::optional<int> expert = take_index(name, "mlp.experts.")) {
       experts_[block + std::string(find_rule(kExpertRules, name, tensor).gguf_name)].emplace(*expert, &tensor);
     } else if (name == "mlp.experts.gate_up_proj") {
       add_half(block + "ffn_gate_exps.weight", 0, tensor);
@@ -184,7 +214,8 @@ class TensorConverter {
   void apply(const Rule& rule, const std::string& block, StoredTensor tensor) {
     // A depthwise convolution has one input channel.
     if (tensor.dims.size() == 3 && tensor.dims[1] == 1) tensor.dims.erase(tensor.dims.begin() + 1);
-    const bool renamed = config_.is_hybrid() && rule.gguf_name == "ffn_norm.weight";
+    const bool is_newer = config_.is_hybrid() || config_.architecture == "gemma4" || config_.architecture == "gpt-oss";
+    const bool renamed = is_newer && rule.hf_name == "post_attention_layernorm.weight";
     add_recipe(block + std::string(renamed ? "post_attention_norm.weight" : rule.gguf_name),
                {{std::move(tensor)}, selection(rule), value_function(rule.values)}, model_);
   }
@@ -221,6 +252,7 @@ class TensorConverter {
   }
 
   const HfConfig& config_;
+  const StoredTensors& stored_;
   IndexedModel& model_;
   std::map<std::string, std::map<int, const StoredTensor*>> experts_;  // by GGUF name, then by expert
 };
@@ -243,7 +275,7 @@ void declare_mtp_head(const StoredTensors& stored, HfConfig& config) {
 }
 
 void add_hf_tensors(const HfConfig& config, const StoredTensors& stored, IndexedModel& model) {
-  TensorConverter converter(config, model);
+  TensorConverter converter(config, stored, model);
   for (const auto& [name, tensor] : stored) converter.add(tensor);
   converter.stack_experts();
   if (!config.rope_freqs.empty()) add_rope_freqs(config.rope_freqs, model);

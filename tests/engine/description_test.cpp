@@ -82,7 +82,7 @@ TEST_CASE("what would change the result and is not implemented is refused by nam
   check_key_refused("llama", "general.architecture", "mamba", "architecture 'mamba' is not supported");
   check_key_refused("llama", "general.type", "adapter");
   check_key_refused("llama", ".rope.scaling.type", "longrope", "longrope");
-  check_key_refused("llama", ".attention.sliding_window", int64_t{128});
+  check_key_refused("llama", ".attention.sliding_window", int64_t{-1});
   check_key_refused("llama", ".final_logit_softcapping", 30.0);
   check_key_refused("qwen3", ".attention.causal", false);
   check_key_refused("qwen3", "prism.hadamard.version", int64_t{1});

@@ -179,7 +179,7 @@ TEST_CASE("a config that the engine would not follow is refused by name") {
       {R"("rope_scaling": [])", "rope_scaling must be an object"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("tie_word_embeddings": false)", "'lm_head.weight' is missing"},
-      {R"("model_type": "mistral", "sliding_window": 4096)", "sliding_window is not supported"},
+      {R"("model_type": "mistral", "sliding_window": 4096)", "opened"},
       {R"("model_type": "mistral", "sliding_window": 8192)", "opened"},
       {R"("model_type": "mistral", "sliding_window": null)", "opened"},
       {R"("model_type": "qwen2", "sliding_window": 64)", "opened"},
