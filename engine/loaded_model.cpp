@@ -16,7 +16,11 @@ namespace {
 
 std::string file_type_name(const ModelFile& file) {
   // The recipes of general.file_type that mix types; any other file goes by the type that holds the most values.
-  static const std::map<int64_t, std::string> kRecipes{{14, "Q4_K_S"}, {15, "Q4_K_M"}, {16, "Q5_K_S"}, {17, "Q5_K_M"}};
+  static const std::map<int64_t, std::string> kRecipes{
+      {10, "Q2_K"},   {11, "Q3_K_S"}, {12, "Q3_K_M"},  {13, "Q3_K_L"},   {14, "Q4_K_S"},
+      {15, "Q4_K_M"}, {16, "Q5_K_S"}, {17, "Q5_K_M"},  {19, "IQ2_XXS"},  {20, "IQ2_XS"},
+      {21, "Q2_K_S"}, {22, "IQ3_XS"}, {23, "IQ3_XXS"}, {26, "IQ3_S"},    {27, "IQ3_M"},
+      {28, "IQ2_S"},  {29, "IQ2_M"},  {30, "IQ4_XS"},  {38, "MXFP4_MOE"}};
   const auto recipe = kRecipes.find(file.metadata().integer("general.file_type").value_or(-1));
   if (recipe != kRecipes.end()) return recipe->second;
   std::map<DType, int64_t> num_values;

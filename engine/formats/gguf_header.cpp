@@ -30,11 +30,10 @@ constexpr int64_t kMaxAlignment = int64_t{1} << 30;
 
 enum class ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
 
-constexpr std::array<std::pair<uint32_t, std::string_view>, 27> kUnsupportedTypes{{
-    {3, "Q4_1"},    {7, "Q5_1"},     {9, "Q8_1"},   {10, "Q2_K"},   {11, "Q3_K"},  {15, "Q8_K"},    {16, "IQ2_XXS"},
-    {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"},   {23, "IQ4_XS"},
-    {24, "I8"},     {25, "I16"},     {26, "I32"},   {27, "I64"},    {28, "F64"},   {29, "IQ1_M"},   {34, "TQ1_0"},
-    {35, "TQ2_0"},  {39, "MXFP4"},   {40, "NVFP4"}, {41, "Q1_0"},   {42, "Q2_0"},  {43, "F8_E4M3"},
+constexpr std::array<std::pair<uint32_t, std::string_view>, 20> kUnsupportedTypes{{
+    {4, "Q4_2"},   {5, "Q4_3"},   {9, "Q8_1"},   {15, "Q8_K"},  {19, "IQ1_S"},    {24, "I8"},       {25, "I16"},
+    {26, "I32"},   {27, "I64"},   {28, "F64"},   {29, "IQ1_M"}, {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"},
+    {34, "TQ1_0"}, {35, "TQ2_0"}, {40, "NVFP4"}, {41, "Q1_0"},  {42, "Q2_0"},     {43, "F8_E4M3"},
 }};
 
 [[noreturn]] void refuse_type(const std::string& tensor_name, uint32_t type_id) {
@@ -43,11 +42,10 @@ constexpr std::array<std::pair<uint32_t, std::string_view>, 27> kUnsupportedType
   message += known != kUnsupportedTypes.end() ? std::string(known->second) : "number " + std::to_string(type_id);
   message += "; use a file whose tensors are all among";
   for (const DTypeInfo& info : kDTypes) message.append(&info == kDTypes.data() ? " " : ", ").append(info.name);
-  throw ModelError(message + " and Q5_0");
+  throw ModelError(message);
 }
 
 std::pair<DType, Storage> shown_type(const std::string& tensor_name, uint32_t type_id) {
-  if (type_id == kQ5_0TypeId) return {DType::kQ8_0, Storage::kQ5_0};
   if (tensor_name == "d2t" && type_id == kI32TypeId) return {DType::kF32, Storage::kI32};
   if (tensor_name == "d2t" && type_id == kI64TypeId) return {DType::kF32, Storage::kI64};
   const std::optional<DTypeInfo> type = find_dtype(type_id);

@@ -51,7 +51,6 @@ TensorData to_floats(const TensorData& stored) {
 }
 
 TensorData as_described(Storage storage, const TensorData& stored) {
-  if (storage == Storage::kQ5_0) return widen_q5_0(stored);
   if (storage == Storage::kI32) return to_floats<int32_t>(stored);
   if (storage == Storage::kI64) return to_floats<int64_t>(stored);
   return stored;

@@ -12,51 +12,103 @@
 namespace outrider::kernels::cpu {
 namespace {
 
-// Where a block's FP16 (or BF16) fields and its other 32-bit words lie in the file, listed in their packed order.
+// Where a block's bytes, its 16-bit fields and its 32-bit words lie in the file, listed in their packed order.
 class BlockFields {
  public:
   explicit BlockFields(DType type) : block_bytes_(dtype_info(type).block_bytes) {
-    if (type == DType::kQ6_K) {
-      halves_ = {208};
-      add_words(192, 208);
-      for (size_t half = 0; half < 2; ++half) {
-        add_word_pairs(64 * half, 128 + 32 * half);
-        add_words(64 * half + 32, 64 * half + 64);
-      }
-    } else if (type == DType::kQ5_K) {
-      halves_ = {0, 2};
-      add_words(4, 16);
-      add_word_pairs(48, 16);
-      add_words(80, block_bytes_);
-    } else {
-      if (type != DType::kF32) halves_.push_back(0);
-      if (type == DType::kQ4_K) halves_.push_back(2);
-      add_words(2 * halves_.size(), block_bytes_);
+    using enum DType;
+    switch (type) {
+      case kF32:
+        add_words(0, block_bytes_);
+        break;
+      case kMXFP4:
+        bytes_ = {0};
+        add_words(1, block_bytes_);
+        break;
+      case kQ4_1:
+      case kQ5_1:
+      case kQ4_K:
+      case kIQ4_XS:
+        halves_ = {0, 2};
+        add_words(4, block_bytes_);
+        break;
+      case kQ2_K:
+        halves_ = {80, 82};
+        add_words(0, 80);
+        break;
+      case kQ3_K:
+        halves_ = {108};
+        add_words(96, 108);
+        add_word_pairs(32, 0);
+        add_words(64, 96);
+        break;
+      case kQ5_K:
+        halves_ = {0, 2};
+        add_words(4, 16);
+        add_word_pairs(48, 16);
+        add_words(80, block_bytes_);
+        break;
+      case kQ6_K:
+        halves_ = {208};
+        add_words(192, 208);
+        for (size_t half = 0; half < 2; ++half) {
+          add_word_pairs(64 * half, 128 + 32 * half);
+          add_words(64 * half + 32, 64 * half + 64);
+        }
+        break;
+      default:
+        halves_ = {0};
+        add_words_after_unit(type);
     }
   }
 
   // Calls visit(offset in the file, packed offset, size) for each field of a row, the size being a constant.
   template <typename Visit>
   void for_each(size_t row_bytes, const Visit& visit) const {
+    constexpr std::integral_constant<size_t, 1> kByte;
     constexpr std::integral_constant<size_t, 2> kHalf;
     constexpr std::integral_constant<size_t, 4> kWord;
     for (size_t block = 0; block < row_bytes; block += block_bytes_) {
       size_t packed = block;
+      for (const size_t at : bytes_) visit(block + at, std::exchange(packed, packed + kByte), kByte);
       for (const size_t at : halves_) visit(block + at, std::exchange(packed, packed + kHalf), kHalf);
       for (const size_t at : words_) visit(block + at, std::exchange(packed, packed + kWord), kWord);
     }
   }
 
  private:
+  void add_words_after_unit(DType type) {
+    switch (type) {
+      case DType::kIQ2_XS:
+        add_words(66, 74);
+        return add_words(2, 66);
+      case DType::kIQ2_S:
+        add_words(66, 82);
+        return add_word_pairs(2, 34);
+      case DType::kIQ3_XXS:
+        return add_signs_and_entries(66);
+      case DType::kIQ3_S:
+        words_ = {106, 66, 70};
+        return add_signs_and_entries(74);
+      default:
+        return add_words(2, block_bytes_);
+    }
+  }
+  // IQ3: each group's word of signs, and then its two words of entries.
+  void add_signs_and_entries(size_t signs) {
+    for (size_t group = 0; group < 8; ++group)
+      words_.insert(words_.end(), {signs + 4 * group, 2 + 8 * group, 6 + 8 * group});
+  }
   void add_words(size_t first, size_t end) {
     for (size_t at = first; at < end; at += 4) words_.push_back(at);
   }
-  // A group's low nibbles, alternating with the words that hold their high bits.
+  // Eight words of codes, alternating with the words that hold their high bits or signs.
   void add_word_pairs(size_t low, size_t high) {
     for (size_t at = 0; at < kGroupValues; at += 4) words_.insert(words_.end(), {low + at, high + at});
   }
 
   size_t block_bytes_;
+  std::vector<size_t> bytes_;
   std::vector<size_t> halves_;
   std::vector<size_t> words_;
 };

@@ -9,7 +9,7 @@
 namespace outrider::kernels::cpu {
 
 // Stored as [expert][part][panel]. A panel is as many rows as a vector has lanes, with their bytes interleaved: each
-// FP16 field and each other 32-bit word of a row's blocks lies beside the same one of the other rows. One load then
+// scale field and each other 32-bit word of a row's blocks lies beside the same one of the other rows. One load then
 // gives every lane its own row's scale or next codes. Fields are in the order that the kernels first read
 // them, or the processor's prefetcher loses the stream. Only the last panel's padding adds to the file's size.
 class PackedMatrix final : public Matrix {

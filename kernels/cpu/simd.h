@@ -35,6 +35,8 @@ using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
 using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
 using Halves = uint16_t __attribute__((vector_size(kVectorBytes / 2)));  // one for each lane
+using Bytes = uint8_t __attribute__((vector_size(kLanes)));              // likewise
+using ByteTable = uint8_t __attribute__((vector_size(16)));
 
 template <typename Value>
 Value load(const void* at) {
@@ -60,6 +62,7 @@ inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 // multiply_bytes sums the products of neighbouring bytes, unsigned in `a` and signed in `b`; the sums must fit 16 bits.
 // multiply_shorts does the same for signed 16-bit values.
 // multiply_signed_bytes takes both as signed; no byte of `b` is -128.
+// look_up replaces each byte, which is below 16, by that entry of the table.
 #if defined(OUTRIDER_ISA_AVX512)
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -73,6 +76,10 @@ inline Shorts multiply_signed_bytes(Words a, Words b) {
   const __mmask64 negative = _mm512_movepi8_mask(as<__m512i>(a));
   const __m512i flipped = _mm512_mask_sub_epi8(as<__m512i>(b), negative, __m512i{}, as<__m512i>(b));
   return multiply_bytes(as<Words>(_mm512_abs_epi8(as<__m512i>(a))), as<Words>(flipped));
+}
+inline Words load_bytes(const void* at) { return as<Words>(_mm512_maskz_cvtepu8_epi32(0xFFFF, load<__m128i>(at))); }
+inline Words look_up(ByteTable table, Words bytes) {
+  return as<Words>(_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(0xFFFF, as<__m128i>(table)), as<__m512i>(bytes)));
 }
 
 #elif defined(OUTRIDER_ISA_AVX2)
@@ -88,12 +95,20 @@ inline Shorts multiply_signed_bytes(Words a, Words b) {
   return multiply_bytes(as<Words>(_mm256_abs_epi8(as<__m256i>(a))),
                         as<Words>(_mm256_sign_epi8(as<__m256i>(b), as<__m256i>(a))));
 }
+inline Words load_bytes(const void* at) { return as<Words>(_mm256_cvtepu8_epi32(_mm_loadu_si64(at))); }
+inline Words look_up(ByteTable table, Words bytes) {
+  return as<Words>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(as<__m128i>(table)), as<__m256i>(bytes)));
+}
 
 #elif defined(OUTRIDER_ISA_NEON)
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 inline Floats load_f16(const void* at) { return vcvt_f32_f16(load<float16x4_t>(at)); }
 inline Words load_halves(const void* at) { return vmovl_u16(load<uint16x4_t>(at)); }
+inline Words load_bytes(const void* at) { return __builtin_convertvector(load<Bytes>(at), Words); }
+inline Words look_up(ByteTable table, Words bytes) {
+  return as<Words>(vqtbl1q_u8(as<uint8x16_t>(table), as<uint8x16_t>(bytes)));
+}
 // In place of the multiplications of bytes: adds to each lane the products of its four signed bytes in `a` with those
 // of one word of `b`.
 template <int kWord>
@@ -126,8 +141,26 @@ inline Ints multiply_shorts(Shorts a, Shorts b) {
 inline Shorts multiply_signed_bytes(Words a, Words b) {
   return even_bytes(a) * even_bytes(b) + odd_bytes(a) * odd_bytes(b);
 }
+inline Words load_bytes(const void* at) { return __builtin_convertvector(load<Bytes>(at), Words); }
+[[gnu::noinline]] inline Words look_up(ByteTable table, Words bytes) {
+  const auto word = [&](uint32_t four) -> uint32_t {
+    return table[four & 15U] | table[four >> 8U & 15U] << 8U | table[four >> 16U & 15U] << 16U |
+           table[four >> 24U] << 24U;
+  };
+  return Words{word(bytes[0]), word(bytes[1]), word(bytes[2]), word(bytes[3])};
+}
 
 #endif
+
+inline Words gather(const uint32_t* table, Words indices) {
+#if defined(OUTRIDER_ISA_AVX512)
+  return as<Words>(_mm512_mask_i32gather_epi32(__m512i{}, 0xFFFF, as<__m512i>(indices), table, sizeof *table));
+#elif defined(OUTRIDER_ISA_AVX2)
+  return as<Words>(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), as<__m256i>(indices), sizeof *table));
+#else
+  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+#endif
+}
 
 inline float sum_of_lanes(Floats values) {
   float sum = 0;

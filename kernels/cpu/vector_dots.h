@@ -3,7 +3,8 @@
 //
 // dot_small_codes<n> takes codes from 0 to 127, of which the products of n words fit 16 bits.
 // dot_signed_codes takes any signed bytes.
-// HalfFactors::dot takes codes from 0 to 63, subtracts 32 from each, and multiplies each half of the group by a factor.
+// HalfFactors<m>::dot takes codes from 0 to 2m - 1, subtracts m (32 or 64) from each, and multiplies each half of the
+// group by a factor. HalfFactors<m>::dot_middle is the same product for weights that are all m.
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -33,6 +34,7 @@ Ints dot_small_codes(const Words* codes, const InputGroup& input) {
   return dot_signed_codes(codes, input);
 }
 
+template <int kMiddle>
 class HalfFactors {
  public:
   HalfFactors() = default;
@@ -40,9 +42,12 @@ class HalfFactors {
 
   [[nodiscard]] Ints dot(const Words* codes, const InputGroup& input) const {
     const auto half = [&](int index) {
-      return add_half_group(Ints{} - 32 * input.half_sums[index], codes, input, index);
+      return add_half_group(Ints{} - kMiddle * input.half_sums[index], codes, input, index);
     };
     return first_ * half(0) + second_ * half(1);
+  }
+  [[nodiscard]] Ints dot_middle(const InputGroup& input) const {
+    return first_ * (kMiddle * input.half_sums[0]) + second_ * (kMiddle * input.half_sums[1]);
   }
 
  private:
@@ -75,16 +80,22 @@ Ints dot_small_codes(const Words* codes, const InputGroup& input) {
   return total;
 }
 
+template <int kMiddle>
 class HalfFactors {
  public:
   HalfFactors() = default;
   HalfFactors(Ints first, Ints second)
-      : twice_{pair(first, first), pair(second, second)}, offsets_(pair(first, second) * 32) {}
+      : twice_{pair(first, first), pair(second, second)}, offsets_(pair(first, second) * int16_t{kMiddle}) {}
 
   [[nodiscard]] Ints dot(const Words* codes, const InputGroup& input) const {
-    Ints total = -multiply_shorts(offsets_, as<Shorts>(splat_word(input.half_sums)));
-    for (int i = 0; i < kGroupWords; i += 2) total += multiply_shorts(dot_words<2>(codes, input, i), twice_[i / 4]);
+    constexpr int kWords = 64 / kMiddle;  // whose products fit 16 bits
+    Ints total = -dot_middle(input);
+    for (int i = 0; i < kGroupWords; i += kWords)
+      total += multiply_shorts(dot_words<kWords>(codes, input, i), twice_[i / 4]);
     return total;
+  }
+  [[nodiscard]] Ints dot_middle(const InputGroup& input) const {
+    return multiply_shorts(offsets_, as<Shorts>(splat_word(input.half_sums)));
   }
 
  private:
@@ -93,7 +104,7 @@ class HalfFactors {
   }
 
   Shorts twice_[2];  // a half's factor in both of a lane's shorts
-  Shorts offsets_;   // 32 times each half's factor
+  Shorts offsets_;   // kMiddle times each half's factor
 };
 
 #endif

@@ -2,6 +2,7 @@
 #include "kernels/cpu/vector_kernels.h"
 
 #include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_coded.h"
 #include "kernels/cpu/vector_dense.h"
 #include "kernels/cpu/vector_quantized.h"
 #include "kernels/step.h"
@@ -25,11 +26,37 @@ void multiply(const ProductTile& tile) {
     case kQ4_0:
       return multiply_quantized<kQ4_0, Q4_0Group>(tile);
     case kQ4_K:
-      return multiply_quantized<kQ4_K, Q4KOrQ5KGroup<false>>(tile);
+      return multiply_quantized<kQ4_K, Q4KOrQ5KGroup<false>, /*kUnrolls=*/true>(tile);
     case kQ5_K:
-      return multiply_quantized<kQ5_K, Q4KOrQ5KGroup<true>>(tile);
+      return multiply_quantized<kQ5_K, Q4KOrQ5KGroup<true>, /*kUnrolls=*/true>(tile);
     case kQ6_K:
-      return multiply_quantized<kQ6_K, Q6KGroup>(tile);
+      return multiply_quantized<kQ6_K, Q6KGroup, /*kUnrolls=*/true>(tile);
+    case kQ4_1:
+      return multiply_quantized<kQ4_1, SmallBlockGroup<kQ4_1>>(tile);
+    case kQ5_0:
+      return multiply_quantized<kQ5_0, SmallBlockGroup<kQ5_0>>(tile);
+    case kQ5_1:
+      return multiply_quantized<kQ5_1, SmallBlockGroup<kQ5_1>>(tile);
+    case kQ2_K:
+      return multiply_quantized<kQ2_K, Q2KGroup>(tile);
+    case kQ3_K:
+      return multiply_quantized<kQ3_K, Q3KGroup>(tile);
+    case kMXFP4:
+      return multiply_quantized<kMXFP4, MXFP4Group>(tile);
+    case kIQ4_NL:
+      return multiply_quantized<kIQ4_NL, IQ4NLGroup>(tile);
+    case kIQ4_XS:
+      return multiply_quantized<kIQ4_XS, IQ4XSGroup>(tile);
+    case kIQ3_XXS:
+      return multiply_quantized<kIQ3_XXS, IQ3XXSGroup>(tile);
+    case kIQ3_S:
+      return multiply_quantized<kIQ3_S, IQ3SGroup>(tile);
+    case kIQ2_XXS:
+      return multiply_quantized<kIQ2_XXS, IQ2XXSGroup>(tile);
+    case kIQ2_XS:
+      return multiply_quantized<kIQ2_XS, IQ2XSGroup>(tile);
+    case kIQ2_S:
+      return multiply_quantized<kIQ2_S, IQ2SGroup>(tile);
   }
 }
 

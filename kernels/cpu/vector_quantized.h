@@ -86,10 +86,22 @@ struct Q4KOrQ5KGroup : AffineGroup<kHasFifthBit ? 4 : 8> {
   }
 };
 
-// weight = unit * factor * (code - 32), with a factor for each half of the group. After its FP16 unit, a block has four
-// words of factors and then 24 words for each four groups.
-struct Q6KGroup {
-  Q6KGroup(const std::byte* block, int group) : unit(load_f16(block)) {
+// weight = unit * factor * (code - kMiddle), with a factor for each half of the group.
+template <int kMiddle>
+struct HalvedGroup {
+  [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
+    return multiply_add(to_floats(factors.dot(codes, input)), unit * input.scale, sums);
+  }
+
+  Words codes[kGroupWords];
+  Floats unit;
+  HalfFactors<kMiddle> factors;
+};
+
+// After its FP16 unit, a block has four words of factors and then 24 words for each four groups.
+struct Q6KGroup : HalvedGroup<32> {
+  Q6KGroup(const std::byte* block, int group) {
+    unit = load_f16(block);
     const std::byte* words = block + sizeof(Halves);
     const int first_code_word = 4 + group / 4 * 24;
     const int quarter = group % 4;
@@ -103,23 +115,12 @@ struct Q6KGroup {
       const Words on_top = word_at(words, group / 2) << (24 - 8 * (group % 2 * 2 + half));
       return as<Ints>(on_top) >> 24;
     };
-    factors = HalfFactors(factor(0), factor(1));
+    factors = {factor(0), factor(1)};
   }
-
-  [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
-    return multiply_add(to_floats(factors.dot(codes, input)), unit * input.scale, sums);
-  }
-
-  Words codes[kGroupWords];
-  Floats unit;
-  HalfFactors factors;
 };
 
-struct Q8_0Group {
-  Q8_0Group(const std::byte* block, int /*group*/) : scale(load_f16(block)) {
-    for (int i = 0; i < kGroupWords; ++i) codes[i] = word_at(block + sizeof(Halves), i);
-  }
-
+// weight = scale * code, with signed codes.
+struct SignedGroup {
   [[nodiscard]] Floats add_product(const InputGroup& input, Floats sums) const {
     return multiply_add(to_floats(dot_signed_codes(codes, input)), scale * input.scale, sums);
   }
@@ -128,8 +129,16 @@ struct Q8_0Group {
   Floats scale;
 };
 
+struct Q8_0Group : SignedGroup {
+  Q8_0Group(const std::byte* block, int /*group*/) {
+    scale = load_f16(block);
+    for (int i = 0; i < kGroupWords; ++i) codes[i] = word_at(block + sizeof(Halves), i);
+  }
+};
+
 // A copy of the loop for a lone row is no gain: it streamed Q6_K from memory a third slower than this one.
-template <DType kType, typename Group>
+// Unrolling a block's groups makes their shifts constants, which is worth its compile time for the commonest types.
+template <DType kType, typename Group, bool kUnrolls = false>
 [[gnu::flatten]] void multiply_quantized(const ProductTile& tile) {
   constexpr DTypeInfo kInfo = dtype_info(kType);
   constexpr int kBlockGroups = kInfo.block_values / kGroupValues;
@@ -142,8 +151,7 @@ template <DType kType, typename Group>
     Floats sums[kTileRows];
     for (int row = 0; row < num_rows; ++row) sums[row] = Floats{};
     for (int first_group = 0; first_group < num_groups; first_group += kBlockGroups, block += kBlockBytes) {
-#pragma GCC unroll 8
-      for (int group = 0; group < kBlockGroups; ++group) {
+      const auto add_group = [&](int group) {
         for (int at = 0; at < kGroupBytes; at += 64)
           __builtin_prefetch(block + (kPrefetchBytes + group * kGroupBytes + at));
         const Group weights(block, group);
@@ -151,6 +159,13 @@ template <DType kType, typename Group>
           const auto* inputs = static_cast<const InputGroup*>(tile.rows[row]);
           sums[row] = weights.add_product(inputs[first_group + group], sums[row]);
         }
+      };
+      if constexpr (kUnrolls) {
+#pragma GCC unroll 8
+        for (int group = 0; group < kBlockGroups; ++group) add_group(group);
+      } else {
+#pragma GCC unroll 1
+        for (int group = 0; group < kBlockGroups; ++group) add_group(group);
       }
     }
     for (int row = 0; row < num_rows; ++row) store(&tile.result[row * kStripColumns + panel * kLanes], sums[row]);

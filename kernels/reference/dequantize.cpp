@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/coded_blocks.h"
+
 namespace outrider::kernels {
 namespace {
 
@@ -79,7 +81,34 @@ void decode_q6_k(const uint8_t* block, float* __restrict values) {
   }
 }
 
-template <DType kType, auto kDecodeBlock>
+// Every product is exact in FP32, so only an offset's addition rounds.
+template <DType kType>
+void decode_coded(const uint8_t* bytes, float* __restrict values) {
+  using Block = CodedBlock<kType>;
+  constexpr int kFactorValues = 16;
+  constexpr int kBlockValues = dtype_info(kType).block_values;
+  Block block{};
+  block.bytes = bytes;
+  block.grids = &kGrids;
+  float unit = 0;
+  if constexpr (kType == DType::kMXFP4) {
+    unit = std::bit_cast<float>(block.unit_bits());
+  } else {
+    unit = read_f16(bytes + Block::kUnitAt) * Block::kUnitScale;
+  }
+  for (int first = 0; first < kBlockValues; first += kFactorValues) {
+    const float scale = unit * static_cast<float>(block.factor(first));
+    float offset = -0.0F;  // unlike 0, adding it keeps the sign of a zero
+    if constexpr (Block::kOffsetUnitAt >= 0) {
+      offset = read_f16(bytes + Block::kOffsetUnitAt) * Block::kOffsetSign * static_cast<float>(block.offset(first));
+    }
+    for (int i = first; i < first + kFactorValues; ++i) {
+      values[i] = scale * static_cast<float>(Block::kLevels[block.code(i)]) + offset;
+    }
+  }
+}
+
+template <DType kType, auto kDecodeBlock = decode_coded<kType>>
 void decode_blocks(const std::byte* blocks, std::span<float> values) {
   constexpr DTypeInfo kInfo = dtype_info(kType);
   const auto* bytes = reinterpret_cast<const uint8_t*>(blocks);
@@ -136,6 +165,32 @@ void dequantize(DType type, const std::byte* blocks, std::span<float> values) {
       return decode_blocks<DType::kQ5_K, decode_q4_k_or_q5_k<true>>(blocks, values);
     case DType::kQ6_K:
       return decode_blocks<DType::kQ6_K, decode_q6_k>(blocks, values);
+    case DType::kQ4_1:
+      return decode_blocks<DType::kQ4_1>(blocks, values);
+    case DType::kQ5_0:
+      return decode_blocks<DType::kQ5_0>(blocks, values);
+    case DType::kQ5_1:
+      return decode_blocks<DType::kQ5_1>(blocks, values);
+    case DType::kQ2_K:
+      return decode_blocks<DType::kQ2_K>(blocks, values);
+    case DType::kQ3_K:
+      return decode_blocks<DType::kQ3_K>(blocks, values);
+    case DType::kMXFP4:
+      return decode_blocks<DType::kMXFP4>(blocks, values);
+    case DType::kIQ4_NL:
+      return decode_blocks<DType::kIQ4_NL>(blocks, values);
+    case DType::kIQ4_XS:
+      return decode_blocks<DType::kIQ4_XS>(blocks, values);
+    case DType::kIQ3_XXS:
+      return decode_blocks<DType::kIQ3_XXS>(blocks, values);
+    case DType::kIQ3_S:
+      return decode_blocks<DType::kIQ3_S>(blocks, values);
+    case DType::kIQ2_XXS:
+      return decode_blocks<DType::kIQ2_XXS>(blocks, values);
+    case DType::kIQ2_XS:
+      return decode_blocks<DType::kIQ2_XS>(blocks, values);
+    case DType::kIQ2_S:
+      return decode_blocks<DType::kIQ2_S>(blocks, values);
   }
 }
 

@@ -38,6 +38,32 @@ void set_scales(DType type, float deviation, Random& random, std::byte* block) {
       return put(block + 2, float_to_f16(15.5F * scale / 527));
     case DType::kQ6_K:
       return put(block + 208, float_to_f16(sign * scale / 1367));
+    case DType::kQ4_1:
+      put(block, float_to_f16(scale / 4.61F));
+      return put(block + 2, float_to_f16(-random.between(7, 8) * scale / 4.61F));
+    case DType::kQ5_0:
+      return put(block, float_to_f16(sign * scale / 9.25F));
+    case DType::kQ5_1:
+      put(block, float_to_f16(scale / 9.23F));
+      return put(block + 2, float_to_f16(-random.between(15, 16) * scale / 9.23F));
+    case DType::kQ2_K:
+      put(block + 80, float_to_f16(scale / 13.9F));
+      return put(block + 82, float_to_f16(1.5F * scale / 13.9F));
+    case DType::kQ3_K:
+      return put(block + 108, float_to_f16(sign * scale / 43.3F));
+    case DType::kMXFP4:
+      return put(block, static_cast<uint8_t>(128 + std::lround(std::log2(scale / 5.85F))));
+    case DType::kIQ4_NL:
+      return put(block, float_to_f16(sign * scale / 67.4F));
+    case DType::kIQ4_XS:
+      return put(block, float_to_f16(sign * scale / 1246));
+    case DType::kIQ3_XXS:
+    case DType::kIQ3_S:
+      return put(block, float_to_f16(sign * scale / 145));
+    case DType::kIQ2_XXS:
+    case DType::kIQ2_XS:
+    case DType::kIQ2_S:
+      return put(block, float_to_f16(sign * scale / 52));
   }
 }
 

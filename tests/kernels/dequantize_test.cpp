@@ -1,9 +1,7 @@
 #include "kernels/reference/dequantize.h"
 
 #include <cmath>
-#include <cstring>
 #include <fstream>
-#include <string>
 #include <vector>
 
 #include "tests/catch.h"
@@ -11,28 +9,38 @@
 namespace outrider::kernels {
 namespace {
 
-std::vector<std::byte> from_hex(const std::string& text) {
-  std::vector<std::byte> bytes;
-  for (size_t i = 0; i < text.size(); i += 2)
-    bytes.push_back(static_cast<std::byte>(std::stoi(text.substr(i, 2), nullptr, 16)));
+// The sequence of make_vectors.py, after one byte that puts it at an odd address.
+std::vector<std::byte> offset_random_bytes(size_t count) {
+  std::vector<std::byte> bytes(count + 1);
+  uint32_t state = 1;
+  for (std::byte& byte : std::span(bytes).subspan(1)) {
+    state = state * 1664525U + 1013904223U;
+    byte = static_cast<std::byte>(state >> 24U);
+  }
   return bytes;
 }
 
-TEST_CASE("every type dequantises as the gguf package does") {
+uint32_t crc_without_nans(const std::vector<float>& values) {
+  uint32_t crc = ~0U;
+  for (const float value : values) {
+    crc ^= std::isnan(value) ? 0 : std::bit_cast<uint32_t>(value);
+    for (int bit = 0; bit < 32; ++bit) crc = crc >> 1U ^ (crc & 1U) * 0xEDB88320U;
+  }
+  return ~crc;
+}
+
+TEST_CASE("every type dequantises as the gguf package does, bit for bit") {
   std::ifstream vectors(OUTRIDER_SOURCE_DIR "/tests/kernels/dequantize_vectors.txt");
   uint32_t type_id = 0;
-  std::string blocks_hex;
-  std::string values_hex;
+  size_t num_blocks = 0;
+  uint32_t expected_crc = 0;
   size_t num_types = 0;
-  for (; vectors >> type_id >> blocks_hex >> values_hex; ++num_types) {
-    CAPTURE(type_id);
-    const std::vector<std::byte> blocks = from_hex("00" + blocks_hex);  // to read from an odd address
-    const std::vector<std::byte> value_bytes = from_hex(values_hex);
-    std::vector<float> expected(value_bytes.size() / sizeof(float));
-    std::memcpy(expected.data(), value_bytes.data(), value_bytes.size());
-    std::vector<float> got(expected.size());
-    dequantize(static_cast<DType>(type_id), &blocks[1], got);
-    CHECK(got == expected);
+  for (; vectors >> type_id >> num_blocks >> expected_crc; ++num_types) {
+    const DTypeInfo info = find_dtype(type_id).value();
+    CAPTURE(info.name);
+    std::vector<float> values(num_blocks * info.block_values);
+    dequantize(info.type, &offset_random_bytes(num_blocks * info.block_bytes)[1], values);
+    CHECK(crc_without_nans(values) == expected_crc);
   }
   CHECK(num_types == kDTypes.size());
 }

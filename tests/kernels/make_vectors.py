@@ -1,28 +1,36 @@
-"""Write dequantize_vectors.txt: random blocks of each type, and their values by the gguf package.
+"""Write dequantize_vectors.txt: what the gguf package makes of random blocks of each type.
 
-A line is the GGUF type id, the blocks in hexadecimal, and the little-endian FP32 values in hexadecimal.
+A line is the GGUF type id, a number of blocks, and the CRC-32 of their little-endian FP32 values, with NaN as zero.
+The blocks are the high bytes of a linear congruential sequence, and enough to use every entry of every code book.
 """
 
+import zlib
 from pathlib import Path
 
 import gguf
 import numpy as np
 
-TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K")
+TYPES = (
+    *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "MXFP4"),
+    *("IQ4_NL", "IQ4_XS", "IQ3_XXS", "IQ3_S", "IQ2_XXS", "IQ2_XS", "IQ2_S"),
+)
+NUM_BLOCKS = 2048
 
 
-def vector(name: str, rng: np.random.Generator) -> str:
+def random_bytes(count: int) -> np.ndarray:
+    states = [1]
+    for _ in range(count):
+        states.append((states[-1] * 1664525 + 1013904223) % 2**32)
+    return (np.array(states[1:]) >> 24).astype(np.uint8)
+
+
+def vector(name: str) -> str:
     kind = gguf.GGMLQuantizationType[name]
-    block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-    num_blocks = max(2, 64 // block_values)
-    while True:
-        blocks = rng.integers(0, 256, num_blocks * block_bytes, np.uint8)
-        with np.errstate(all="ignore"):
-            values = gguf.dequantize(blocks, kind).astype("<f4")
-        if np.isfinite(values).all():
-            return f"{kind.value} {blocks.tobytes().hex()} {values.tobytes().hex()}\n"
+    with np.errstate(all="ignore"):
+        values = gguf.dequantize(random_bytes(NUM_BLOCKS * gguf.GGML_QUANT_SIZES[kind][1]), kind).astype("<f4")
+    values[np.isnan(values)] = 0
+    return f"{kind.value} {NUM_BLOCKS} {zlib.crc32(values.tobytes())}\n"
 
 
 if __name__ == "__main__":
-    generator = np.random.default_rng(0)
-    Path(__file__).with_name("dequantize_vectors.txt").write_text("".join(vector(name, generator) for name in TYPES))
+    Path(__file__).with_name("dequantize_vectors.txt").write_text("".join(vector(name) for name in TYPES))

@@ -149,7 +149,7 @@ TEST_CASE("a case fails in the same way alone as among others, which still run")
   const size_t details = alone.find("output of 70 rows");
   REQUIRE(details != std::string::npos);
   CHECK_THAT(among.log, ContainsSubstring(alone.substr(details, alone.find('\n', details) - details)));
-  CHECK(among.num_failed == 10);
+  CHECK(among.num_failed == 20);
 }
 
 TEST_CASE("names are unique, and one that matches nothing is an error") {

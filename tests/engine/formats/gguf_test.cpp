@@ -111,22 +111,6 @@ TEST_CASE("stacked DeltaNet projections read as the separate ones") {
   CHECK_THAT(refusal(folder.write("bad.gguf", file.bytes())), ContainsSubstring("does not fit key"));
 }
 
-TEST_CASE("a Q5_0 tensor reads as Q8_0 with the same values") {
-  const std::string scale = "sc";
-  const Gguf file{.tensors = {tensor("t", {32}, 0, 6)},
-                  .data = scale + raw(uint32_t{0x80000001}) + "\x21" + std::string(14, '\0') + "\xF3"};
-  std::string values(32, static_cast<char>(-16));
-  values[0] = 1;
-  values[15] = static_cast<char>(-13);
-  values[16] = static_cast<char>(-14);
-  values[31] = 15;
-  const TempFolder folder;
-  const auto model = open_model_file(folder.write("model.gguf", file.bytes()));
-  CHECK(tensor_of(*model, "t").type == DType::kQ8_0);
-  const engine::TensorData data = model->read(tensor_of(*model, "t"));
-  CHECK(std::string(reinterpret_cast<const char*>(data.bytes.data()), data.bytes.size()) == scale + values);
-}
-
 TEST_CASE("a tensor stays mapped exactly as long as its data is held") {
   const TempFolder folder;
   const auto path = folder.write("model.gguf", sample().bytes());
@@ -175,7 +159,7 @@ TEST_CASE("a bad GGUF file is refused with its cause") {
       {with_tensors(tensor("t", {0}, 0)), "impossible dimension"},
       {with_tensors(tensor("t", {uint64_t{1} << 32, uint64_t{1} << 32}, 0)), "impossible dimension"},
       {with_tensors(tensor("t", {48}, 0, 8)), "Q8_0 needs a multiple of 32"},
-      {with_tensors(tensor("t", {256}, 0, 23)), "unsupported type IQ4_XS"},
+      {with_tensors(tensor("t", {256}, 0, 29)), "unsupported type IQ1_M"},
       {with_tensors(tensor("t\n", {256}, 0, 144)), "'t\\x0a' has the unsupported type number 144"},
       {with_tensors(tensor("t", {1}, 4)), "not aligned to 32"},
       {with_tensors(tensor("t", {65}, 0)), "before the end of tensor 't'"},
