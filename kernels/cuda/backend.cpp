@@ -260,7 +260,7 @@ class CudaBackend final : public CudaSizes<Backend> {
   }
   void activate(const ActivateOp& op) override { launch_activate(step_, op); }
   void mix_layer_inputs(const LayerInputsOp& op) override { launch_layer_inputs(step_, op); }
-  void layer_norm(const LayerNormOp& /*op*/) override { throw BackendError("layer_norm is not implemented"); }
+  void layer_norm(const LayerNormOp& op) override { launch_layer_norm(step_, op); }
   void project_adapted(const AdaptedProductOp& /*op*/) override { throw BackendError("adapters are not implemented"); }
 
   void pair_with_previous(const PairOp& op) override { launch_pair(step_, op); }

@@ -92,6 +92,9 @@ size_t draft_scratch_bytes(const StepLimits& limits);
 // `drafts` is [max_runs][kMaxDrafts] in page-locked memory.
 void launch_draft(StepContext& step, const DraftOp& op, Draft* drafts);
 
+// encoder.cu
+void launch_layer_norm(StepContext& step, const LayerNormOp& op);
+
 // experts.cu
 size_t num_router_counters(const StepLimits& limits);
 size_t experts_scratch_bytes(const StepLimits& limits);

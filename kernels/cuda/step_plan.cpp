@@ -135,6 +135,7 @@ StepPlan carve_step_plan(const StepLimits& limits, Carver& carver) {
   return {
       .counts = carver.take<StepCounts>(1),
       .output_rows = carver.take<int>(limits.max_outputs),
+      .second_segment_positions = carver.take<int>(limits.max_runs),
       .short_runs = carver.take<RunPlan>(limits.max_runs),
       .long_runs = carver.take<RunPlan>(max_long_runs(limits)),
       .draft_sampling = carver.take<SampleSettings>(limits.max_runs),
@@ -161,6 +162,7 @@ void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num
   for (const Run& run : layout.runs) {
     const RunPlan planned{counts.num_rows,   run.num_rows,   run.first_position,     run.slot,
                           counts.num_chunks, run.num_drafts, run.num_accepted_drafts};
+    plan.second_segment_positions[run.slot] = run.second_segment_position;
     if (is_short(run)) {
       plan.short_runs[counts.num_short_runs++] = planned;
     } else {

@@ -74,6 +74,7 @@ struct DeltaChunk {
 struct StepPlan {
   StepCounts* counts;
   int* output_rows;
+  int* second_segment_positions;  // by slot
   RunPlan* short_runs;
   RunPlan* long_runs;
   SampleSettings* draft_sampling;  // for each run of a drafter's pass
