@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/backends.h"
+#include "kernels/ring.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -76,6 +77,10 @@ struct WorkspaceSizes {
   size_t branch_bytes = 0;
 };
 
+size_t spilled_bytes(const Sizer& sizer, const StepLimits& limits) {
+  return limits.ring_attention ? max_spilled_pages(limits) * sizer.kv_page_bytes(*limits.ring_attention) : 0;
+}
+
 }  // namespace
 
 DeviceInfo CpuBackend::info() const {
@@ -84,11 +89,12 @@ DeviceInfo CpuBackend::info() const {
 }
 
 WorkspaceBytes CpuBackend::workspace_bytes(const StepLimits& limits) const {
-  return {.device = WorkspaceSizes(limits).total_bytes()};
+  return {.device = spilled_bytes(*this, limits) + WorkspaceSizes(limits).total_bytes()};
 }
 
 void CpuBackend::prepare(const StepLimits& limits, std::byte* workspace) {
   HostBackend::prepare(limits, workspace);
+  workspace_.spilled_pages = std::exchange(workspace, workspace + spilled_bytes(*this, limits));
   const WorkspaceSizes sizes(limits);
   const auto take = [&](size_t num_bytes) {
     return reinterpret_cast<float*>(std::exchange(workspace, workspace + num_bytes));

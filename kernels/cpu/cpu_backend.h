@@ -32,12 +32,13 @@ struct Product {
 // Ops run one at a time, so most of these share memory.
 struct Workspace {
   InputGroup* groups = nullptr;
-  float* convolved = nullptr;      // [rows][conv_channels]
-  float* folded = nullptr;         // [runs][max_drafts][conv_channels]: the same for accepted drafts
-  float* router_logits = nullptr;  // [rows][num_experts + 1]
-  float* expert_hidden = nullptr;  // [rows * num_used][expert_width]
-  float* shared_hidden = nullptr;  // [rows][shared_width]
-  float* branch = nullptr;         // [rows][norm_branch_width]: what an op brings, where that is not simply added
+  float* convolved = nullptr;          // [rows][conv_channels]
+  float* folded = nullptr;             // [runs][max_drafts][conv_channels]: the same for accepted drafts
+  float* router_logits = nullptr;      // [rows][num_experts + 1]
+  float* expert_hidden = nullptr;      // [rows * num_used][expert_width]
+  float* shared_hidden = nullptr;      // [rows][shared_width]
+  float* branch = nullptr;             // [rows][norm_branch_width]: what an op brings, where that is not simply added
+  std::byte* spilled_pages = nullptr;  // see kernels/ring.h; these outlive their op
 };
 
 class CpuBackend final : public HostBackend {
@@ -106,6 +107,11 @@ class CpuBackend final : public HostBackend {
   void multiply_rows(const Matrix& matrix, const float* bias, const float* input, std::span<const int> rows,
                      float* output, int output_width, const float* weights = nullptr);
 
+  // Page `index` of the run's sequence: in its table or ring, or else where it is spilled, which is null if it is not.
+  [[nodiscard]] std::byte* cache_page(const AttentionOp& op, int run, int index) const;
+  [[nodiscard]] std::byte* spilled_page(const AttentionOp& op, int run, int index) const;
+  void spill_rings(const AttentionOp& op);
+  void cache_row(const AttentionOp& op, int row, const float* turns) const;
   void prepare_attention_row(const AttentionOp& op, int row) const;
   void attend(const AttentionOp& op, const QueryTile& tile) const;
   // Accepted drafts are the rows before the run's first, so `index` may be negative.
@@ -122,8 +128,9 @@ class CpuBackend final : public HostBackend {
   Workspace workspace_;
   std::vector<int> counting_;  // 0, 1, 2, ...
   std::vector<float> ones_;
-  std::vector<int> run_starts_;  // each run's first row
-  std::vector<int> row_runs_;    // each row's run
+  std::vector<int> run_starts_;    // each run's first row
+  std::vector<int> row_runs_;      // each row's run
+  std::vector<int> spill_starts_;  // each run's first spilled page
   std::vector<QueryTile> query_tiles_;
   Routing routing_;
   std::vector<Product> gate_up_products_;

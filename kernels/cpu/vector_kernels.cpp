@@ -2,15 +2,13 @@
 #include "kernels/cpu/vector_kernels.h"
 
 #include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_attention.h"
 #include "kernels/cpu/vector_coded.h"
 #include "kernels/cpu/vector_dense.h"
 #include "kernels/cpu/vector_quantized.h"
-#include "kernels/step.h"
 
 namespace outrider::kernels::cpu {
 namespace {
-
-constexpr float kInfinity = __builtin_inff();
 
 void multiply(const ProductTile& tile) {
   using enum DType;
@@ -58,66 +56,6 @@ void multiply(const ProductTile& tile) {
     case kIQ2_S:
       return multiply_quantized<kIQ2_S, IQ2SGroup>(tile);
   }
-}
-
-// c[queries][width] += a[queries][depth] * b[depth][width], with b in FP16 and stored strip by strip.
-void accumulate_cached(const float* a, ptrdiff_t a_stride, int num_queries, int depth, const uint16_t* b,
-                       ptrdiff_t b_rows, float* c, int width) {
-  const void* a_rows[kTileRows];
-  for (int query = 0; query < num_queries; ++query) a_rows[query] = a + query * a_stride;
-  for (int column = 0; column < width; column += kDenseColumns) {
-    const auto* left = reinterpret_cast<const std::byte*>(b + strip_offset(0, column, b_rows));
-    accumulate<DType::kF16, false>({a_rows,
-                                    num_queries,
-                                    depth,
-                                    {left, left + sizeof(Halves)},
-                                    sizeof(uint16_t) * kStripColumns,
-                                    c + column,
-                                    width});
-  }
-}
-
-// Turns a query's scores for the page into weights. A page that it cannot see changes nothing, not even a last bit.
-void update_softmax(const AttentionTile& tile, int query, float* scores) {
-  const int start = tile.starts[query] - tile.first_position;
-  const int end = tile.ends[query] - tile.first_position;
-  if (start >= kPageTokens || end <= 0) {
-    std::memset(scores, 0, sizeof(float) * kPageTokens);
-    return;
-  }
-  for (int token = 0; token < start; ++token) scores[token] = -kInfinity;
-  for (int token = end; token < kPageTokens; ++token) scores[token] = -kInfinity;
-  Floats maxima = splat(tile.largest[query]);
-  for (int token = 0; token < kPageTokens; token += kLanes) maxima = max(maxima, load<Floats>(scores + token));
-  const float largest = max_of_lanes(maxima);
-  if (largest != tile.largest[query]) {
-    const float shrink = exp(splat(tile.largest[query] - largest))[0];
-    float* sums = tile.sums + ptrdiff_t{query} * tile.value_width;
-    for (int i = 0; i < tile.value_width; ++i) sums[i] *= shrink;
-    tile.totals[query] *= shrink;
-    tile.largest[query] = largest;
-  }
-  Floats total{};
-  for (int token = 0; token < kPageTokens; token += kLanes) {
-    const Floats weights = exp(load<Floats>(scores + token) - largest);
-    store(scores + token, weights);
-    total += weights;
-  }
-  tile.totals[query] += sum_of_lanes(total);
-}
-
-void attend(const AttentionTile& tile) {
-  alignas(64) float scores[kTileRows * kPageTokens];
-  std::memset(scores, 0, sizeof(float) * kPageTokens * tile.num_queries);
-  accumulate_cached(tile.queries, tile.value_width, tile.num_queries, tile.head_size, tile.keys, tile.head_size, scores,
-                    kPageTokens);
-  for (int query = 0; query < tile.num_queries; ++query)
-    update_softmax(tile, query, &scores[ptrdiff_t{query} * kPageTokens]);
-  // Values past the last query are another sequence's, and might not be finite.
-  const int num_visible = tile.ends[tile.num_queries - 1] - tile.first_position;
-  const int depth = num_visible < kPageTokens ? num_visible : kPageTokens;
-  accumulate_cached(scores, kPageTokens, tile.num_queries, depth, tile.values, kPageTokens, tile.sums,
-                    tile.value_width);
 }
 
 void apply_delta_rule(const DeltaStrip& arguments) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/dtype.h"
+#include "kernels/step.h"
 
 namespace outrider::kernels::cpu {
 
@@ -39,10 +40,20 @@ struct ProductTile {
   float* result;  // [num_rows][kStripColumns]
 };
 
+// A quantised page holds, for each block of a head, an FP16 scale for each token and then the bytes of GGUF's codes:
+// [byte][token] for keys, and [token][byte] for values.
+inline constexpr ptrdiff_t kCachedScalesBytes = ptrdiff_t{2} * kPageTokens;
+
+static constexpr ptrdiff_t cached_block_bytes(DType type) {
+  return kCachedScalesBytes + ptrdiff_t{kPageTokens} * (type == DType::kQ8_0 ? kGroupValues : kGroupValues / 2);
+}
+
 // One page of one KV head, for up to kTileRows queries whose softmax is carried from page to page.
 struct AttentionTile {
-  const uint16_t* keys;    // [head_size][kPageTokens], strip by strip
-  const uint16_t* values;  // [kPageTokens][value_width], likewise
+  DType key_type;
+  DType value_type;
+  const std::byte* keys;    // in 16 bits, [head_size][kPageTokens], strip by strip
+  const std::byte* values;  // likewise [kPageTokens][value_width]
   int head_size;
   int value_width;  // head_size in whole strips
   int num_queries;

@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "kernels/cache_types.h"
+
 namespace outrider::kernels {
 namespace {
 
@@ -105,6 +107,7 @@ void check_attention_shape(const AttentionShape& shape) {
   if (shape.num_kv_heads < 1 || shape.num_heads % shape.num_kv_heads != 0) {
     throw BackendError("the number of attention heads is not a multiple of the number of KV heads");
   }
+  check_cache_types(shape);
 }
 
 void check_delta_net_shape(const DeltaNetShape& shape) {

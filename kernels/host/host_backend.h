@@ -31,28 +31,6 @@ void check_delta_net_shape(const DeltaNetShape& shape);
 // Throws BackendError if a run logs or folds drafts that a state of this shape cannot hold.
 void check_logged_drafts(const DeltaNetShape& shape, const StepLayout& step);
 
-inline const float* query_row(const AttentionOp& op, int row) {
-  return row_at(floats(op.input), row,
-                op.keys_values.data != nullptr ? op.shape.query_width() : op.shape.input_width());
-}
-
-inline const float* keys_values_row(const AttentionOp& op, int row) {
-  if (op.keys_values.data == nullptr) return query_row(op, row) + op.shape.query_width();
-  return row_at(floats(op.keys_values), row, op.shape.input_width() - op.shape.query_width());
-}
-
-struct PositionRange {
-  int first = 0;
-  int end = 0;
-};
-
-// The keys that row `index` of the run sees.
-inline PositionRange visible_positions(const AttentionOp& op, const Run& run, int index) {
-  const int position = run.first_position + index;
-  return {op.window > 0 && position >= op.window ? position - op.window + 1 : 0,
-          op.sees_whole_run ? run.first_position + run.num_rows : position + 1};
-}
-
 // Ops run at once, on FP32 activations.
 class HostBackend : public Backend {
  public:

@@ -98,11 +98,6 @@ inline void softmax(std::span<float> values) {
   for (float& value : values) value /= static_cast<float>(sum);
 }
 
-// x = N(x; norm) if there is a norm, and then RoPE. `turns` is rope_turns' result.
-void norm_and_rotate(float* head, const float* norm, const AttentionOp& op, const float* turns);
-// Writes the cosine and sine of each pair's angle, times the magnitude: [num_pairs][2].
-void rope_turns(const Rope& rope, int position, float* turns);
-
 struct DeltaGates {
   float decay = 0;
   float beta = 0;

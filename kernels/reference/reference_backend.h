@@ -37,6 +37,9 @@ class ReferenceBackend : public HostBackend {
   // [rows][num_outputs] = one expert's matrix * input + bias, for input [rows][num_inputs]. A gated matrix's bias is
   // [num_outputs][gate, up].
   std::vector<float> multiply(const Matrix& matrix, int expert, const float* bias, std::span<const float> input);
+
+  // For each run of the step, what it saw of the ring that was written last, since a long run outlasts its ring.
+  std::vector<std::vector<float>> ring_entries_;
 };
 
 }  // namespace outrider::kernels
