@@ -55,8 +55,9 @@ void carve_workspace(StepContext& step, int num_multiprocessors, Carver& carver)
   step.router_counters = carver.take<uint32_t>(num_router_counters(limits));
   step.scratch = carver.take<std::byte>(
       std::max({Repacker::staging_bytes(limits.max_matrix_inputs), gather_scratch_bytes(limits),
-                attention_scratch_bytes(limits), delta_scratch_bytes(limits), experts_scratch_bytes(limits),
-                draft_scratch_bytes(limits), Sampler::scratch_bytes(limits)}));
+                sizeof(float) * limits.max_rows * limits.norm_branch_width, attention_scratch_bytes(limits),
+                delta_scratch_bytes(limits), experts_scratch_bytes(limits), draft_scratch_bytes(limits),
+                Sampler::scratch_bytes(limits)}));
 }
 
 size_t drafts_bytes(const StepLimits& limits) { return sizeof(Draft) * kMaxDrafts * limits.max_runs; }
@@ -221,7 +222,8 @@ class CudaBackend final : public CudaSizes<Backend> {
 
   void embed(const Matrix& table, const Stream& stream) override {
     launch_embed(step_, table, stream.residual);
-    launch_norm(step_, stream, table.spec().num_inputs);
+    const StreamAddend itself{.rows = stream.residual, .replaces = true};
+    launch_norm(step_, stream, table.spec().num_inputs, only_adds(stream) ? StreamAddend{} : itself);
   }
 
   void normalize(const Stream& stream, int width) override { launch_norm(step_, stream, width); }
@@ -233,6 +235,12 @@ class CudaBackend final : public CudaSizes<Backend> {
 
   void project_into_stream(const Matrix& matrix, const float* bias, Activations input, const Stream& stream) override {
     const int width = matrix.spec().num_outputs();
+    if (!only_adds(stream)) {
+      if (width > step_.limits.norm_branch_width) throw BackendError("the backend was not prepared for branch norms");
+      auto* branch = reinterpret_cast<float*>(step_.scratch);
+      launch_product(step_, matrix, bias, input.data, step_.sizes.num_rows, {branch, width, Epilogue::kStoreFloat});
+      return launch_norm(step_, stream, width, {.rows = branch, .replaces = stream.replaces});
+    }
     launch_product(step_, matrix, bias, input.data, step_.sizes.num_rows,
                    {stream.residual, width, stream.replaces ? Epilogue::kStoreFloat : Epilogue::kAddFloat});
     launch_norm(step_, stream, width);

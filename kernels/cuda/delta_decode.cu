@@ -159,6 +159,7 @@ __device__ __forceinline__ void recur(DeltaMatrix& matrix, Token& token, float e
 __global__ void __launch_bounds__(kDeltaThreads, 2)
     delta_decode_kernel(const __grid_constant__ Params p, uint64_t* stamp) {
   __shared__ Shared shared;
+  const EndStamp end_stamp(stamp);
   let_next_kernel_start();
   if (blockIdx.y >= p.plan.counts->num_short_runs) return;
   const RunPlan run = p.plan.short_runs[blockIdx.y];
@@ -219,6 +220,7 @@ size_t delta_slot_bytes(const DeltaNetShape& shape) {
 void launch_delta_decode(StepContext& step, const DeltaNetOp& op) {
   if (step.sizes.num_short_runs == 0) return;
   const dim3 blocks(op.shape.num_value_heads, step.sizes.num_short_runs);
+  step.queue->note_work({.num_bytes = 2.0 * blocks.x * blocks.y * kDeltaMatrixBytes});
   step.queue->launch("delta decode", delta_decode_kernel, {blocks, kDeltaThreads}, Params{op, step.plan});
 }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <string>
 
-#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/device/routing.cuh"
 #include "kernels/cuda/launchers.h"
 
 namespace outrider::kernels::cuda {
@@ -10,8 +10,6 @@ namespace {
 
 constexpr int kRouterWarps = 8;
 constexpr int kRouterThreads = kRouterWarps * 32;
-constexpr int kMaxExperts = 512;
-constexpr int kMaxUsed = 31;  // a lane for each, and one for the shared expert
 constexpr int kMinTileRows = 8;
 constexpr int kSpareTiles = 1024;  // products read an entry for each block past the table's end
 
@@ -44,9 +42,7 @@ struct RouteParams {
   const StepCounts* counts;
   Scratch scratch;
   uint32_t* counters;  // pairs of each expert, of the shared one, and then blocks that are done
-  int num_experts;
-  int num_used;
-  int pairs_per_row;
+  Router router;
   int list_capacity;
   int tile_rows;
 };
@@ -55,36 +51,10 @@ struct RouteParams {
 template <int kLaneExperts>
 __device__ __forceinline__ void route_row(const RouteParams& p, int row, uint32_t* counters) {
   const int lane = threadIdx.x % 32;
-  const float* logits = p.scratch.logits + row * (p.num_experts + 1);
-  uint32_t keys[kLaneExperts];
-#pragma unroll
-  for (int i = 0; i < kLaneExperts; ++i)
-    keys[i] = i * 32 + lane < p.num_experts ? ordered_bits(logits[i * 32 + lane]) : 0;
-
-  int expert = p.num_experts;
-  float logit = lane == p.num_used && lane < p.pairs_per_row ? logits[p.num_experts] : -INFINITY;
-  for (int choice = 0; choice < p.num_used; ++choice) {
-    uint32_t best = 0;
-#pragma unroll
-    for (const uint32_t key : keys) best = max(best, key);
-    best = warp_max(best);
-    uint32_t winner = kMaxExperts;
-#pragma unroll
-    for (int i = kLaneExperts - 1; i >= 0; --i) winner = keys[i] == best ? i * 32 + lane : winner;
-    winner = warp_min(winner);
-#pragma unroll
-    for (int i = 0; i < kLaneExperts; ++i) keys[i] = winner == i * 32 + lane ? 0 : keys[i];
-    if (lane == choice) {
-      expert = winner;
-      logit = from_ordered_bits(best);
-    }
-  }
-  const float highest = __shfl_sync(kAllLanes, logit, 0);
-  const float share = lane < p.num_used ? expf(logit - highest) : 0;
-  const float total = lanes_sum(share);
-  if (lane >= p.pairs_per_row) return;
-  const int pair = row * p.pairs_per_row + lane;
-  p.scratch.weights[pair] = lane < p.num_used ? share / total : sigmoid(logit);
+  const auto [expert, weight] = choose_experts<kLaneExperts>(p.router, row, p.router.num_used);
+  if (lane >= p.router.pairs_per_row) return;
+  const int pair = row * p.router.pairs_per_row + lane;
+  p.scratch.weights[pair] = weight;
   const int entry = expert * p.list_capacity + atomicAdd(counters + expert, 1);
   p.scratch.work.pairs[entry] = pair;
   p.scratch.work.rows[entry] = row;
@@ -96,10 +66,11 @@ __global__ void __launch_bounds__(kRouterThreads) route_kernel(const RouteParams
   __shared__ uint32_t own_counters[kMaxExperts + 1];
   __shared__ int num_tiles;
   __shared__ bool is_last;
+  const EndStamp end_stamp(stamp);
   let_next_kernel_start();
   const bool is_alone = gridDim.x == 1;
   const int num_rows = p.counts->num_rows;
-  for (int i = threadIdx.x; i <= p.num_experts; i += kRouterThreads) own_counters[i] = 0;
+  for (int i = threadIdx.x; i <= p.router.num_experts; i += kRouterThreads) own_counters[i] = 0;
   if (threadIdx.x == 0) num_tiles = 0;
   __syncthreads();
   wait_for_inputs(stamp);
@@ -108,16 +79,17 @@ __global__ void __launch_bounds__(kRouterThreads) route_kernel(const RouteParams
   if (row < num_rows) route_row<kLaneExperts>(p, row, is_alone ? own_counters : p.counters);
   __syncthreads();
   if (!is_alone) {
-    if (threadIdx.x == 0) is_last = count_arrival(p.counters + p.num_experts + 1, gridDim.x - 1) == gridDim.x - 1;
+    if (threadIdx.x == 0)
+      is_last = count_arrival(p.counters + p.router.num_experts + 1, gridDim.x - 1) == gridDim.x - 1;
     __syncthreads();
     if (!is_last) return;
   }
 
   // Downwards, so that the shared expert's tiles, which are full, tend to come first.
-  for (int expert = p.num_experts - threadIdx.x; expert >= 0; expert -= kRouterThreads) {
+  for (int expert = p.router.num_experts - threadIdx.x; expert >= 0; expert -= kRouterThreads) {
     const int num_pairs = is_alone ? own_counters[expert] : atomicExch(p.counters + expert, 0);
     if (num_pairs == 0) continue;
-    const bool is_shared = expert == p.num_experts;
+    const bool is_shared = expert == p.router.num_experts;
     ExpertTile* tile = p.scratch.work.tiles + atomicAdd(&num_tiles, ceil_div(num_pairs, p.tile_rows));
     for (int first = 0; first < num_pairs; first += p.tile_rows) {
       *tile++ = {is_shared ? 0 : expert, is_shared ? 1 : 0, expert * p.list_capacity + first,
@@ -134,9 +106,9 @@ size_t num_router_counters(const StepLimits& limits) { return limits.experts ? l
 
 size_t experts_scratch_bytes(const StepLimits& limits) {
   if (!limits.experts) return 0;
-  if (limits.experts->num_experts > kMaxExperts || limits.experts->num_used > kMaxUsed) {
-    throw BackendError("CUDA routes up to " + std::to_string(kMaxUsed) + " of up to " + std::to_string(kMaxExperts) +
-                       " experts; use -ngl 0");
+  if (limits.experts->num_experts > kMaxExperts || limits.experts->num_used > kMaxUsedExperts) {
+    throw BackendError("CUDA routes up to " + std::to_string(kMaxUsedExperts) + " of up to " +
+                       std::to_string(kMaxExperts) + " experts; use -ngl 0");
   }
   Carver carver;
   carve(limits, carver);
@@ -151,21 +123,21 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
   const int tile_rows = expert_tile_rows(num_rows, shape, step.queue->target());
   const auto* input = static_cast<const __half*>(op.stream.normed.data);
 
-  launch_product(step, *op.router, nullptr, input, num_rows,
-                 {scratch.logits, shape.num_experts + 1, Epilogue::kStoreFloat});
-  step.queue->launch("route", shape.num_experts <= 256 ? route_kernel<8> : route_kernel<16>,
-                     {static_cast<unsigned>(ceil_div(num_rows, kRouterWarps)), kRouterThreads},
-                     RouteParams{step.plan.counts, scratch, step.router_counters, shape.num_experts, shape.num_used,
-                                 pairs_per_row(shape), step.limits.max_rows, tile_rows});
-  launch_expert_product(
-      step,
-      {op.gate_up, op.shared_gate_up, input, shape.width, scratch.work.rows, scratch.hidden, hidden_stride(shape)},
-      scratch.work, tile_rows);
-  launch_expert_product(
-      step,
-      {op.down, op.shared_down, scratch.hidden, hidden_stride(shape), scratch.work.pairs, scratch.outputs, shape.width},
-      scratch.work, tile_rows);
-  launch_norm(step, op.stream, shape.width, {scratch.outputs, scratch.weights, pairs_per_row(shape)});
+  const Router router{scratch.logits, op.expert_scales, shape.num_experts, shape.num_used, pairs_per_row(shape)};
+  const ExpertProduct gate_up{op.gate_up,     op.shared_gate_up,    input,          shape.width, scratch.work.rows,
+                              scratch.hidden, hidden_stride(shape), op.gate_up_bias};
+  const ExpertProduct down{op.down,         op.shared_down, scratch.hidden, hidden_stride(shape), scratch.work.pairs,
+                           scratch.outputs, shape.width,    op.down_bias};
+
+  launch_product(step, *op.router, op.router_bias, op.router_input.data != nullptr ? op.router_input.data : input,
+                 num_rows, {scratch.logits, shape.num_experts + 1, Epilogue::kStoreFloat});
+  step.queue->launch(
+      "route", shape.num_experts <= 256 ? route_kernel<8> : route_kernel<16>,
+      {static_cast<unsigned>(ceil_div(num_rows, kRouterWarps)), kRouterThreads},
+      RouteParams{step.plan.counts, scratch, step.router_counters, router, step.limits.max_rows, tile_rows});
+  launch_expert_product(step, gate_up, scratch.work, tile_rows);
+  launch_expert_product(step, down, scratch.work, tile_rows);
+  launch_norm(step, op.stream, shape.width, {{scratch.outputs, scratch.weights, pairs_per_row(shape)}});
 }
 
 }  // namespace outrider::kernels::cuda

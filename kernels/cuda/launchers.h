@@ -49,7 +49,15 @@ struct ExpertProduct {
   const int* input_rows;
   __half* output;  // a row for each pair
   int output_stride;
+  const float* bias = nullptr;  // of the routed experts
 };
+
+// Of a matrix that has a single part or is gated. A gated pair of two types takes two passes.
+int num_passes(const Matrix* matrix);
+ProductSegment pass_segment(const Matrix& matrix, int pass, const float* bias = nullptr);
+KernelWork expert_work(const ExpertProduct& product, const ExpertsShape& shape, int num_rows);
+// For the profiler: "product 5120 x 17408 gated Q4_K".
+std::string describe_product(const MatrixSpec& spec);
 
 int expert_tile_rows(int num_rows, const ExpertsShape& shape, Target target);
 void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows);
@@ -61,9 +69,21 @@ struct ExpertSum {
   int pairs_per_row = 0;
 };
 
+// What Stream calls b: the sum of the two, either of which may be absent.
+struct StreamAddend {
+  ExpertSum experts;
+  const float* rows = nullptr;  // [rows][width]; it may be the residual itself, if that is replaced
+  bool replaces = false;        // with `rows`, as in Stream
+};
+
+// Whether a kernel may add its results to the residual as they are.
+inline bool only_adds(const Stream& stream) {
+  return stream.gain == 1 && stream.branch_norm == nullptr && stream.scale == nullptr;
+}
+
 void launch_embed(StepContext& step, const Matrix& table, float* residual);
-// residual += the weighted expert outputs, if any; then the norm.
-void launch_norm(StepContext& step, const Stream& stream, int width, const ExpertSum& experts = {});
+// With no addend, it only norms what the residual holds.
+void launch_norm(StepContext& step, const Stream& stream, int width, const StreamAddend& addend = {});
 size_t gather_scratch_bytes(const StepLimits& limits);
 // The same rows of every short run; with a count of 0, the step's output rows instead.
 struct RunRows {
@@ -73,6 +93,11 @@ struct RunRows {
 
 // Copies them side by side, and fills up to `num_rows` with others.
 void launch_gather(StepContext& step, Activations input, int width, int num_rows, RunRows run_rows, void* output);
+
+// row_ops.cu
+void launch_cap(StepContext& step, float* logits, int num_tokens, float cap);
+void launch_activate(StepContext& step, const ActivateOp& op);
+void launch_layer_inputs(StepContext& step, const LayerInputsOp& op);
 
 // attention.cu
 size_t attention_page_bytes(const AttentionShape& shape);

@@ -1,6 +1,7 @@
 // Chooses a product's tile height and its division among blocks.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <span>
 #include <string>
 
@@ -107,12 +108,6 @@ int share_tiles(ProductParams& params, int tile_rows, int max_blocks) {
   return num_tiles > num_shared ? max_blocks : ceil_div(num_shared * num_spans, share);
 }
 
-std::string describe(const MatrixSpec& spec, int tile_rows) {
-  std::string name = spec.num_experts > 1 ? "experts " : "product ";
-  name += std::to_string(spec.num_inputs) + " x " + std::to_string(spec.num_outputs()) + (spec.gated ? " gated " : " ");
-  return name.append(dtype_info(spec.parts[0].type).name) + ", tile " + std::to_string(tile_rows);
-}
-
 void launch(Queue& queue, const MatrixSpec& spec, ProductParams& params, int tile_rows, int num_blocks) {
   const ProductGeometry geometry{tile_rows, queue.target()};
   for (const ProductSegment& segment : params.segments) {
@@ -125,26 +120,56 @@ void launch(Queue& queue, const MatrixSpec& spec, ProductParams& params, int til
                 : std::min(queue.max_shared_bytes(), geometry.is_light() ? kLightSharedBytes : kHeavySharedBytes);
   params.num_slots = std::min(kMaxWeightSlots, (budget_bytes - geometry.weights_offset()) / params.slot_bytes);
   // Taking the whole budget keeps further blocks off the multiprocessor, and so spreads each product evenly.
-  queue.launch(queue.is_profiling() ? describe(spec, tile_rows) : "product",
+  queue.launch(queue.is_profiling() ? describe_product(spec) + ", tile " + std::to_string(tile_rows) : "product",
                kernel_for_at_least(kTileKernels, tile_rows).kernel(),
                {static_cast<unsigned>(num_blocks), geometry.num_threads(), budget_bytes}, params);
 }
 
-// A gated pair of two types takes two passes: the gate is stored, and then the up is applied to it.
+// Weights are read once, and so are the rows of input and output.
+KernelWork product_work(const MatrixSpec& spec, double num_rows, double num_copies = 1) {
+  KernelWork work{.num_bytes = num_rows * (spec.num_inputs + spec.num_outputs()) * sizeof(__half)};
+  for (const MatrixPart& part : spec.parts) {
+    const int64_t num_values = int64_t{part.num_outputs} * spec.num_inputs;
+    work.num_bytes += num_copies * static_cast<double>(dtype_bytes(part.type, num_values));
+    work.num_flops += 2 * num_rows * static_cast<double>(num_values);
+  }
+  return work;
+}
+
+}  // namespace
+
+std::string describe_product(const MatrixSpec& spec) {
+  std::string name = spec.num_experts > 1 ? "experts " : "product ";
+  name += std::to_string(spec.num_inputs) + " x " + std::to_string(spec.num_outputs()) + (spec.gated ? " gated " : " ");
+  return name.append(dtype_info(spec.parts[0].type).name);
+}
+
+// It assumes that rows choose their experts uniformly.
+KernelWork expert_work(const ExpertProduct& product, const ExpertsShape& shape, int num_rows) {
+  const double idle_share = std::pow(1 - static_cast<double>(shape.num_used) / shape.num_experts, num_rows);
+  const KernelWork routed =
+      product_work(product.routed->spec(), num_rows * shape.num_used, shape.num_experts * (1 - idle_share));
+  const KernelWork shared = product.shared != nullptr ? product_work(product.shared->spec(), num_rows) : KernelWork{};
+  return {routed.num_bytes + shared.num_bytes, routed.num_flops + shared.num_flops};
+}
+
+// In two passes, the gate is stored, and then the up is applied to it.
 int num_passes(const Matrix* matrix) {
   if (matrix == nullptr) return 0;
   return matrix->spec().gated && !packed(*matrix).is_interleaved() ? 2 : 1;
 }
 
-// Of a matrix that has a single part or is gated.
-ProductSegment pass_segment(const Matrix& matrix, int pass) {
+ProductSegment pass_segment(const Matrix& matrix, int pass, const float* bias) {
   const Epilogue epilogue = packed(matrix).is_interleaved() ? Epilogue::kGatePairs
                             : pass == 1                     ? Epilogue::kGateStored
                                                             : Epilogue::kStoreHalf;
-  return {packed(matrix).segments()[pass].packed, epilogue, 0, matrix.spec().num_inputs};
+  return {.weights = packed(matrix).segments()[pass].packed,
+          .epilogue = epilogue,
+          .num_inputs = matrix.spec().num_inputs,
+          .activation = matrix.spec().activation,
+          .bias_stride = num_passes(&matrix),
+          .bias = bias != nullptr ? bias + pass : nullptr};
 }
-
-}  // namespace
 
 size_t product_partial_vectors(int max_rows, int num_multiprocessors) {
   const int tile_rows = kernel_for_at_least(kTileKernels, std::max(max_rows, 16)).num_rows;
@@ -168,14 +193,14 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
       int first_output = output.first_column;
       ProductSegment* next = params.segments;
       for (const PackedMatrix::Segment& segment : packed(matrix).segments()) {
-        *next++ = {segment.packed, output.epilogue, first_output, spec.num_inputs};
+        *next = {segment.packed, output.epilogue, first_output, spec.num_inputs};
+        next++->bias = bias != nullptr ? bias + first_output : nullptr;
         first_output += segment.packed.num_rows;
       }
     }
     for (const ProductSegment& segment : params.segments) params.num_bands += segment.weights.num_bands;
     params.output = output.data;
     params.output_stride = output.stride;
-    params.bias = bias;
     params.num_rows = num_rows;
     params.num_row_tiles = ceil_div(num_rows, tile_rows);
     params.row_tiles_together = std::max(1, kCachedInputBytes / (tile_rows * spec.num_inputs * 2));
@@ -183,6 +208,7 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     params.arrivals = step.product_arrivals;
     const int max_blocks = max_blocks_for(*step.queue, tile_rows, packed(matrix).num_bytes() >= kMinPairedMatrixBytes);
     const int num_blocks = share_tiles(params, tile_rows, max_blocks);
+    if (pass == 0) step.queue->note_work(product_work(spec, num_rows));
     launch(*step.queue, spec, params, tile_rows, num_blocks);
   }
 }
@@ -201,7 +227,8 @@ void launch_expert_product(StepContext& step, const ExpertProduct& product, cons
   for (int pass = 0; pass < std::max(num_passes(product.routed), num_passes(product.shared)); ++pass) {
     ProductParams params{};
     for (size_t i = 0; i < matrices.size(); ++i) {
-      if (pass < num_passes(matrices[i])) params.segments[i] = pass_segment(*matrices[i], pass);
+      if (pass < num_passes(matrices[i]))
+        params.segments[i] = pass_segment(*matrices[i], pass, i == 0 ? product.bias : nullptr);
       params.num_bands = std::max(params.num_bands, params.segments[i].weights.num_bands);
     }
     params.output = product.output;
@@ -212,6 +239,7 @@ void launch_expert_product(StepContext& step, const ExpertProduct& product, cons
     params.input_rows = product.input_rows;
     const int num_multiprocessors = step.queue->num_multiprocessors();
     const int max_tiles = step.sizes.num_rows * (step.limits.experts.value().num_used + 1) * params.num_bands;
+    if (pass == 0) step.queue->note_work(expert_work(product, step.limits.experts.value(), step.sizes.num_rows));
     launch(*step.queue, product.routed->spec(), params, tile_rows,
            max_blocks_for(*step.queue, tile_rows, max_tiles > num_multiprocessors));
   }

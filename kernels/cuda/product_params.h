@@ -14,7 +14,7 @@ enum class Epilogue : int32_t {
   kStoreHalf,
   kStoreFloat,
   kAddFloat,
-  kGatePairs,   // rows alternate between gate and up; stores SiLU(gate) * up as FP16
+  kGatePairs,   // rows alternate between gate and up; stores their activation as FP16
   kGateStored,  // the output holds the gate already, and the result is the up
 };
 
@@ -23,6 +23,9 @@ struct ProductSegment {
   Epilogue epilogue = Epilogue::kStoreHalf;
   int first_output = 0;
   int num_inputs = 0;
+  Activation activation = Activation::kSilu;
+  int bias_stride = 1;
+  const float* bias = nullptr;  // for each row of the weights, through all experts, without the padding
 };
 
 // Up to one tile's height of the (row, choice) pairs that chose one expert.
@@ -50,7 +53,6 @@ struct ProductParams {
   int num_bands;  // dense: of all segments together; experts: of the larger segment
   void* output;
   int output_stride;
-  const float* bias;
   int slot_bytes;  // the ring of weight blocks in shared memory
   int num_slots;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "kernels/cuda/device/instructions.cuh"
 
@@ -9,6 +10,7 @@ namespace outrider::kernels::cuda {
 namespace {
 
 constexpr size_t kMaxStamps = 1 << 17;
+constexpr size_t kStampBytes = kMaxStamps * 2 * sizeof(uint64_t);  // a start and an end each
 
 __global__ void stamp_kernel(int /*unused*/, uint64_t* stamp) { wait_for_inputs(stamp); }
 
@@ -42,11 +44,13 @@ void Queue::configure(const void* kernel) {
 }
 
 void Queue::launch_untyped(std::string_view name, const void* kernel, const LaunchShape& shape, const void* params) {
+  const KernelWork work = std::exchange(next_work_, {});
+  launch_deferred();
   configure(kernel);
   uint64_t* stamp = nullptr;
-  if (is_profiling() && stamp_names_.size() < kMaxStamps) {
-    stamp = stamps_.get() + stamp_names_.size();
-    stamp_names_.emplace_back(name);
+  if (is_profiling() && stamped_.size() < kMaxStamps) {
+    stamp = stamps_.get() + 2 * stamped_.size();
+    stamped_.push_back({.name = std::string(name), .num_bytes = work.num_bytes, .num_flops = work.num_flops});
   }
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -64,7 +68,17 @@ void Queue::launch_untyped(std::string_view name, const void* kernel, const Laun
   ++num_launches_;
 }
 
+void Queue::defer(std::function<void()> launch) {
+  launch_deferred();
+  deferred_ = std::move(launch);
+}
+
+void Queue::launch_deferred() {
+  if (deferred_) std::exchange(deferred_, nullptr)();
+}
+
 void Queue::fence() {
+  launch_deferred();
   if (is_profiling() && may_overlap_) launch({}, stamp_kernel, {1, 1}, 0);
   may_overlap_ = false;
 }
@@ -82,6 +96,7 @@ OwnedGraph Queue::record(const std::function<void()>& ops) {
     ops();
     fence();
   } catch (...) {
+    drop_deferred();
     if (cudaStreamEndCapture(stream(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
     throw;
   }
@@ -100,9 +115,10 @@ void Queue::run(const OwnedGraph& graph) {
 std::vector<KernelTime> Queue::profile(const std::function<void()>& work) {
   synchronize();
   uint64_t* device_stamps = nullptr;
-  check(cudaMalloc(&device_stamps, kMaxStamps * sizeof(uint64_t)), "allocating the profiler's buffer");
+  check(cudaMalloc(&device_stamps, kStampBytes), "allocating the profiler's buffer");
   stamps_.reset(device_stamps);
-  stamp_names_.clear();
+  check(cudaMemsetAsync(device_stamps, 0, kStampBytes, stream()), "clearing the profiler's buffer");
+  stamped_.clear();
   try {
     work();
     synchronize();
@@ -111,17 +127,23 @@ std::vector<KernelTime> Queue::profile(const std::function<void()>& work) {
     throw;
   }
   const auto owner = std::move(stamps_);
-  std::vector<uint64_t> stamps(stamp_names_.size());
+  std::vector<uint64_t> stamps(2 * stamped_.size());
   check(cudaMemcpy(stamps.data(), device_stamps, stamps.size() * sizeof(uint64_t), cudaMemcpyDeviceToHost),
         "reading the profile");
 
   std::map<std::string, KernelTime> by_name;
-  for (size_t i = 0; i + 1 < stamps.size(); ++i) {
-    if (stamp_names_[i].empty()) continue;
-    KernelTime& time = by_name[stamp_names_[i]];
-    time.name = stamp_names_[i];
+  const auto seconds_between = [](uint64_t from, uint64_t to) { return static_cast<int64_t>(to - from) * 1e-9; };
+  for (size_t i = 0; i + 1 < stamped_.size(); ++i) {
+    if (stamped_[i].name.empty()) continue;
+    const uint64_t end = stamps[2 * i + 1];
+    const uint64_t next_start = stamps[2 * i + 2];
+    KernelTime& time = by_name[stamped_[i].name];
+    time.name = stamped_[i].name;
     time.num_launches += 1;
-    time.seconds += static_cast<double>(static_cast<int64_t>(stamps[i + 1] - stamps[i])) * 1e-9;
+    time.seconds += seconds_between(stamps[2 * i], next_start);
+    if (end != 0) time.idle_seconds += seconds_between(end, next_start);
+    time.num_bytes += stamped_[i].num_bytes;
+    time.num_flops += stamped_[i].num_flops;
   }
   std::vector<KernelTime> times;
   for (auto& [name, time] : by_name) times.push_back(std::move(time));

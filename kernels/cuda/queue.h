@@ -19,6 +19,12 @@ struct LaunchShape {
   int shared_bytes = 0;
 };
 
+// As in KernelTime.
+struct KernelWork {
+  double num_bytes = 0;
+  double num_flops = 0;
+};
+
 class Queue {
  public:
   explicit Queue(const cudaDeviceProp& properties);
@@ -37,6 +43,11 @@ class Queue {
     launch_untyped(name, reinterpret_cast<const void*>(kernel), shape, &params);
   }
 
+  // Holds a launch back until anything else is queued, so that the next op may take its work over instead.
+  void defer(std::function<void()> launch);
+  [[nodiscard]] bool has_deferred() const { return deferred_ != nullptr; }
+  void drop_deferred() { deferred_ = nullptr; }
+
   // The next kernel starts only when everything before it has ended.
   void fence();
   void synchronize();
@@ -49,10 +60,13 @@ class Queue {
   // even though launches overlap. Graphs recorded earlier are not timed.
   [[nodiscard]] std::vector<KernelTime> profile(const std::function<void()>& work);
   [[nodiscard]] bool is_profiling() const { return stamps_ != nullptr; }
+  // For the profile of the next launch.
+  void note_work(KernelWork work) { next_work_ = work; }
 
  private:
   void launch_untyped(std::string_view name, const void* kernel, const LaunchShape& shape, const void* params);
   void configure(const void* kernel);
+  void launch_deferred();
 
   OwnedStream stream_;
   int num_multiprocessors_;
@@ -62,7 +76,9 @@ class Queue {
   bool may_overlap_ = false;
   std::unordered_set<const void*> configured_;
   Owner<uint64_t*, cudaFree> stamps_;
-  std::vector<std::string> stamp_names_;  // empty for a stamp that only ends the previous kernel's time
+  std::vector<KernelTime> stamped_;  // nameless for a stamp that only ends the previous kernel's time
+  KernelWork next_work_;
+  std::function<void()> deferred_;
 };
 
 }  // namespace outrider::kernels::cuda

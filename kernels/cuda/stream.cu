@@ -2,6 +2,7 @@
 #include <string>
 
 #include "kernels/cuda/device/embedding.cuh"
+#include "kernels/cuda/device/norm.cuh"
 #include "kernels/cuda/launchers.h"
 
 namespace outrider::kernels::cuda {
@@ -31,77 +32,85 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(const EmbedParams p, ui
 
 struct NormParams {
   Stream stream;
-  ExpertSum experts;
+  StreamAddend addend;
   int width;
 };
 
-// A block holds one row, kVectors times four values in each thread. The usual sizes keep to few registers, so
-// as to fit beside two blocks of a product.
-template <int kVectors, bool kAddsExperts>
-__global__ void __maxnreg__(kVectors <= 2 || (kVectors <= 5 && !kAddsExperts) ? 56 : 255)
-    norm_kernel(const NormParams p, uint64_t* stamp) {
-  __shared__ float scratch[kWarps];
-  let_next_kernel_start();
-  const auto column = [](int i) { return (i * kThreads + static_cast<int>(threadIdx.x)) * 4; };
-  const auto load_vector = [&](const float* row, int i) {
-    return column(i) < p.width ? load<float4>(row + column(i)) : float4{};
-  };
-  float4 weights[kVectors];
-#pragma unroll
-  for (int i = 0; i < kVectors; ++i) weights[i] = load_vector(p.stream.norm_weight, i);
-  wait_for_inputs(stamp);
-
-  const size_t row_offset = static_cast<size_t>(blockIdx.x) * p.width;
-  float4 values[kVectors];
-#pragma unroll
-  for (int i = 0; i < kVectors; ++i) values[i] = load_vector(p.stream.residual + row_offset, i);
-
-  constexpr int kPairsAtOnce = kVectors <= 2 ? 9 : 1;  // to have their loads in flight together
-  for (int first = 0; kAddsExperts && first < p.experts.pairs_per_row; first += kPairsAtOnce) {
+template <int kVectors>
+__device__ __forceinline__ void add_experts(RowShare<kVectors>& row, const ExpertSum& experts, int width) {
+  constexpr int kPairsAtOnce = kVectors <= 2 ? 9 : kVectors <= 3 ? 4 : 1;  // to have their loads in flight together
+  for (int first = 0; first < experts.pairs_per_row; first += kPairsAtOnce) {
 #pragma unroll
     for (int j = 0; j < kPairsAtOnce; ++j) {
-      const size_t pair = blockIdx.x * p.experts.pairs_per_row + min(first + j, p.experts.pairs_per_row - 1);
-      const float weight = first + j < p.experts.pairs_per_row ? p.experts.weights[pair] : 0;
+      const size_t pair = blockIdx.x * experts.pairs_per_row + min(first + j, experts.pairs_per_row - 1);
+      const float weight = first + j < experts.pairs_per_row ? experts.weights[pair] : 0;
 #pragma unroll
       for (int i = 0; i < kVectors; ++i) {
-        const auto halves = load<uint2>(p.experts.outputs + pair * p.width + min(column(i), p.width - 4));
+        const auto halves = load<uint2>(experts.outputs + pair * width + min(row.column(i), width - 4));
         const float2 low = unpack_halves(halves.x);
         const float2 high = unpack_halves(halves.y);
-        values[i] = {fmaf(weight, low.x, values[i].x), fmaf(weight, low.y, values[i].y),
-                     fmaf(weight, high.x, values[i].z), fmaf(weight, high.y, values[i].w)};
+        const float share = row.column(i) < width ? weight : 0;
+        float4& v = row.vectors[i];
+        v = {fmaf(share, low.x, v.x), fmaf(share, low.y, v.y), fmaf(share, high.x, v.z), fmaf(share, high.y, v.w)};
       }
     }
   }
+}
 
-  float squares = 0;
+// Adds what an op has brought, with everything that Stream can ask for.
+template <int kVectors>
+__device__ __forceinline__ void add_branch(RowShare<kVectors>& row, const NormParams& p,
+                                           const RowShare<kVectors>& branch_weights, float scale) {
+  __shared__ float scratch[kNormWarps];
+  const float* rows = p.addend.rows;
+  auto branch = RowShare<kVectors>::read(rows + static_cast<size_t>(blockIdx.x) * p.width, rows ? p.width : 0);
+  add_experts(branch, p.addend.experts, p.width);
+  const float gain = p.stream.gain;
+#pragma unroll
+  for (float4& b : branch.vectors) b = {b.x * gain, b.y * gain, b.z * gain, b.w * gain};
+  if (p.stream.branch_norm != nullptr) branch.normalize(branch_weights, p.width, p.stream.epsilon, scratch);
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {
-    if (column(i) >= p.width) continue;
-    const float4 v = values[i];
-    if (kAddsExperts) store(p.stream.residual + row_offset + column(i), v);
-    if (p.stream.tap.data != nullptr) {
-      store(static_cast<__half*>(p.stream.tap.data) + static_cast<size_t>(blockIdx.x) * p.stream.tap_stride + column(i),
-            uint2{pack_halves(v.x, v.y), pack_halves(v.z, v.w)});
-    }
-    squares += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
-  }
-  const float scale = rsqrtf(block_sum(squares, scratch) / p.width + p.stream.epsilon);
-#pragma unroll
-  for (int i = 0; i < kVectors; ++i) {
-    if (column(i) >= p.width) continue;
-    const float4 v = values[i];
-    const float4 w = weights[i];
-    store(static_cast<__half*>(p.stream.normed.data) + row_offset + column(i),
-          uint2{pack_halves(v.x * scale * w.x, v.y * scale * w.y), pack_halves(v.z * scale * w.z, v.w * scale * w.w)});
+    const float4 v = row.vectors[i];
+    const float4 b = branch.vectors[i];
+    row.vectors[i] = {(v.x + b.x) * scale, (v.y + b.y) * scale, (v.z + b.z) * scale, (v.w + b.w) * scale};
   }
 }
 
-template <bool kAddsExperts>
+enum class Adding { kNothing, kExperts, kBranch };
+
+// A block holds one row. The usual sizes keep to few registers, so as to fit beside two blocks of a product.
+template <int kVectors, Adding kAdding>
+__global__ void __maxnreg__(kAdding != Adding::kBranch && kVectors <= (kAdding == Adding::kNothing ? 5 : 2) ? 56 : 255)
+    norm_kernel(const NormParams p, uint64_t* stamp) {
+  using Row = RowShare<kVectors>;
+  __shared__ float scratch[kNormWarps];
+  const EndStamp end_stamp(stamp);
+  let_next_kernel_start();
+  const Stream& stream = p.stream;
+  const Row weights = Row::read(stream.norm_weight, p.width);
+  const Row branch_weights =
+      Row::read(stream.branch_norm, kAdding == Adding::kBranch && stream.branch_norm ? p.width : 0);
+  const float scale = kAdding == Adding::kBranch && stream.scale != nullptr ? *stream.scale : 1;
+  wait_for_inputs(stamp);
+
+  float* residual = stream.residual + static_cast<size_t>(blockIdx.x) * p.width;
+  Row row = Row::read(residual, kAdding == Adding::kBranch && p.addend.replaces ? 0 : p.width);
+  if constexpr (kAdding == Adding::kExperts) add_experts(row, p.addend.experts, p.width);
+  if constexpr (kAdding == Adding::kBranch) add_branch(row, p, branch_weights, scale);
+  if constexpr (kAdding != Adding::kNothing) row.for_each(p.width, [&](int at, float4 v) { store(residual + at, v); });
+  row.write_tap(stream, blockIdx.x, p.width);
+  row.normalize(weights, p.width, stream.epsilon, scratch);
+  row.write_halves(static_cast<__half*>(stream.normed.data) + static_cast<size_t>(blockIdx.x) * p.width, p.width);
+}
+
+template <Adding kAdding>
 auto norm_kernel_for(int num_vectors) {
-  return num_vectors <= 2   ? norm_kernel<2, kAddsExperts>
-         : num_vectors <= 5 ? norm_kernel<5, kAddsExperts>
-         : num_vectors <= 8 ? norm_kernel<8, kAddsExperts>
-                            : norm_kernel<16, kAddsExperts>;
+  constexpr int kUsualVectors = kAdding == Adding::kNothing ? 5 : kAdding == Adding::kExperts ? 3 : 6;
+  return num_vectors <= 2               ? norm_kernel<2, kAdding>
+         : num_vectors <= kUsualVectors ? norm_kernel<kUsualVectors, kAdding>
+         : num_vectors <= 8             ? norm_kernel<8, kAdding>
+                                        : norm_kernel<16, kAdding>;
 }
 
 struct GatherParams {
@@ -134,15 +143,26 @@ void launch_embed(StepContext& step, const Matrix& table, float* residual) {
                      EmbedParams{step.plan, packed(table).segments()[0].packed, step.slot_tokens, residual, width});
 }
 
-void launch_norm(StepContext& step, const Stream& stream, int width, const ExpertSum& experts) {
-  const int num_vectors = ceil_div(width, kThreads * 4);
+void launch_norm(StepContext& step, const Stream& stream, int width, const StreamAddend& addend) {
+  const int num_vectors = ceil_div(width, kNormThreads * 4);
   if (num_vectors > 16) {
     throw BackendError("CUDA runs models up to 16384 wide, not " + std::to_string(width) + "; use -ngl 0");
   }
-  const bool adds_experts = experts.pairs_per_row > 0;
-  step.queue->launch(adds_experts ? "add experts, norm" : "norm",
-                     adds_experts ? norm_kernel_for<true>(num_vectors) : norm_kernel_for<false>(num_vectors),
-                     {static_cast<unsigned>(step.sizes.num_rows), kThreads}, NormParams{stream, experts, width});
+  Queue& queue = *step.queue;
+  const auto num_rows = static_cast<unsigned>(step.sizes.num_rows);
+  const auto launch = [&](const char* name, auto kernel) {
+    const int value_bytes = sizeof(float) + sizeof(__half) * (1 + addend.experts.pairs_per_row);
+    queue.note_work({.num_bytes = static_cast<double>(num_rows) * width * value_bytes});
+    queue.launch(name, kernel, {num_rows, kNormThreads}, NormParams{stream, addend, width});
+  };
+  const bool adds_experts = addend.experts.pairs_per_row > 0;
+  if (addend.rows != nullptr || (adds_experts && !only_adds(stream))) {
+    launch("add branch, norm", norm_kernel_for<Adding::kBranch>(num_vectors));
+  } else if (adds_experts) {
+    launch("add experts, norm", norm_kernel_for<Adding::kExperts>(num_vectors));
+  } else {
+    launch("norm", norm_kernel_for<Adding::kNothing>(num_vectors));
+  }
 }
 
 size_t gather_scratch_bytes(const StepLimits& limits) {

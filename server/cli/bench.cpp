@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "config/engine_flags.h"
+#include "config/words.h"
 #include "server/cli/bench_run.h"
 #include "server/cli/commands.h"
 #include "server/cli/model_source.h"
@@ -24,6 +25,8 @@ int run_bench(const std::vector<std::string>& arguments) {
   flags.add_integer("--n-predict", "Tokens to generate for each prompt (default 512)", options.num_predict, 2,
                     kMaxTokens);
   flags.add_switch("--profile", "Also time single steps, and each kernel in them", options.profile);
+  std::string variants;
+  flags.add_text("--variants", "LIST", "Profile again under each of these CUDA tunings, with spaces between", variants);
   flags.add_switch("--json", "Print one JSON object a line", options.json);
   config::add_engine_flags(flags, settings);
   if (const std::optional<int> status = config::parse_flags(flags, arguments)) return *status;
@@ -31,6 +34,8 @@ int run_bench(const std::vector<std::string>& arguments) {
 
   std::erase(options.prompt_tokens, 0);
   std::erase(options.client_counts, 0);
+  for (const std::string_view variant : config::split_words(variants)) options.variants.emplace_back(variant);
+  options.profile = options.profile || !options.variants.empty();
   resolve_model_path(settings);
   bench(settings, options, std::cout);
   return EXIT_SUCCESS;

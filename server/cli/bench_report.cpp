@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <ostream>
 
+#include "server/cli/bench_limits.h"
+
 namespace outrider::cli {
 namespace {
 
@@ -24,24 +26,36 @@ Json to_json(const ProfileResult& profile) {
               {"kernels", Json::array()}};
   if (profile.limit_seconds > 0) object["limit_us"] = profile.limit_seconds * kMicroseconds;
   for (const kernels::KernelTime& kernel : profile.kernels) {
-    object["kernels"].push_back(
-        {{"name", kernel.name}, {"launches", kernel.num_launches}, {"total_us", kernel.seconds * kMicroseconds}});
+    object["kernels"].push_back({{"name", kernel.name},
+                                 {"launches", kernel.num_launches},
+                                 {"total_us", kernel.seconds * kMicroseconds},
+                                 {"idle_us", kernel.idle_seconds * kMicroseconds},
+                                 {"bytes", kernel.num_bytes},
+                                 {"flops", kernel.num_flops}});
   }
   return object;
 }
 
-void print_kernels(std::ostream& out, const std::vector<kernels::KernelTime>& kernels) {
+// A kernel can pass its limit, since it fetches weights before its own time begins.
+void print_kernels(std::ostream& out, const std::vector<kernels::KernelTime>& kernels,
+                   const kernels::DeviceInfo& device) {
   kernels::KernelTime total{"all kernels"};
   const auto print = [&](const kernels::KernelTime& kernel) {
-    const double microseconds = kernel.seconds * kMicroseconds;
-    out << fmt::format("  {:>8} {:>10.1f} {:>9.2f}  {}\n", kernel.num_launches, microseconds,
-                       microseconds / std::max(kernel.num_launches, 1), kernel.name);
+    const double to_mean = kMicroseconds / std::max(kernel.num_launches, 1);
+    const double seconds = std::max(kernel.seconds, 1e-9);
+    out << fmt::format("  {:>8} {:>10.1f} {:>9.2f} {:>8.2f} {:>6.0f} {:>8.0f} {:>5.0f}%  {}\n", kernel.num_launches,
+                       kernel.seconds * kMicroseconds, kernel.seconds * to_mean, kernel.idle_seconds * to_mean,
+                       kernel.num_bytes / seconds / 1e9, kernel.num_flops / seconds / 1e12,
+                       100 * least_seconds({kernel.num_bytes, kernel.num_flops}, device) / seconds, kernel.name);
   };
-  out << "  launches   total us   mean us  kernel\n";
+  out << "  launches   total us   mean us  idle us   GB/s  TFLOP/s  share  kernel\n";
   for (const kernels::KernelTime& kernel : kernels) {
     print(kernel);
     total.num_launches += kernel.num_launches;
     total.seconds += kernel.seconds;
+    total.idle_seconds += kernel.idle_seconds;
+    total.num_bytes += kernel.num_bytes;
+    total.num_flops += kernel.num_flops;
   }
   print(total);
 }
@@ -49,6 +63,7 @@ void print_kernels(std::ostream& out, const std::vector<kernels::KernelTime>& ke
 }  // namespace
 
 void BenchReport::begin(const engine::ModelInfo& model, const kernels::DeviceInfo& device) {
+  device_ = device;
   if (as_json_) {
     return print_line(out_, {{"model", model.name},
                              {"file_type", model.file_type},
@@ -63,6 +78,11 @@ void BenchReport::begin(const engine::ModelInfo& model, const kernels::DeviceInf
                         device.peak_flops / 1e12);
   }
   out_ << "test         clients  prompt   tokens/s" << (has_limits ? "      limit  share" : "") << std::endl;
+}
+
+void BenchReport::begin_variant(const std::string& tuning) {
+  if (as_json_) return print_line(out_, {{"variant", tuning}});
+  out_ << "\nwith the tuning " << tuning << '\n';
 }
 
 void BenchReport::begin_drafting(const engine::DrafterInfo& drafter) {
@@ -104,7 +124,7 @@ void BenchReport::add(const ProfileResult& profile) {
                         100 * profile.limit_seconds / profile.step_seconds);
   }
   out_ << '\n';
-  if (!profile.kernels.empty()) print_kernels(out_, profile.kernels);
+  if (!profile.kernels.empty()) print_kernels(out_, profile.kernels, device_);
   out_.flush();
 }
 

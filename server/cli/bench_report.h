@@ -42,6 +42,7 @@ class BenchReport {
   BenchReport(std::ostream& out, bool as_json) : out_(out), as_json_(as_json) {}
 
   void begin(const engine::ModelInfo& model, const kernels::DeviceInfo& device);
+  void begin_variant(const std::string& tuning);
   void begin_drafting(const engine::DrafterInfo& drafter);
   void add(const RateResult& rate);
   void add(const ProfileResult& profile);
@@ -49,6 +50,7 @@ class BenchReport {
  private:
   std::ostream& out_;
   bool as_json_;
+  kernels::DeviceInfo device_;
 };
 
 }  // namespace outrider::cli

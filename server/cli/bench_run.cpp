@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 #include <functional>
 #include <random>
 #include <stdexcept>
@@ -247,6 +248,22 @@ std::vector<StepShape> profiled_shapes(const BenchOptions& options, const kernel
   return shapes;
 }
 
+// The backend reads its tuning when it is prepared. No other thread runs, so the environment may change.
+void under_each_variant(LoadedModel& model, const BenchOptions& options, BenchReport& report,
+                        const std::function<void()>& work) {
+  constexpr const char* kVariable = "OUTRIDER_CUDA_TUNING";
+  const char* given = std::getenv(kVariable);
+  const std::string usual = given != nullptr ? given : "";
+  work();
+  for (const std::string& variant : options.variants) {
+    report.begin_variant(variant);
+    setenv(kVariable, concat(usual, ",", variant).c_str(), /*replace=*/1);
+    model.backend->prepare(model.plan.limits, model.main.workspace.data());
+    work();
+  }
+  setenv(kVariable, usual.c_str(), /*replace=*/1);
+}
+
 }  // namespace
 
 void bench(config::EngineSettings settings, const BenchOptions& options, std::ostream& out) {
@@ -271,7 +288,9 @@ void bench(config::EngineSettings settings, const BenchOptions& options, std::os
   std::vector<RateResult> plain_results = RateBench(model, {}, {}, report).run(options);
   const std::vector<StepShape> shapes =
       options.profile ? profiled_shapes(options, model->plan.limits) : std::vector<StepShape>();
-  for (const StepShape shape : shapes) report.add(profile_step(*model, shape));
+  under_each_variant(*model, options, report, [&] {
+    for (const StepShape shape : shapes) report.add(profile_step(*model, shape));
+  });
   if (!has_drafter) return;
 
   model.reset();
@@ -281,10 +300,12 @@ void bench(config::EngineSettings settings, const BenchOptions& options, std::os
   RateBench(model, std::move(drafting), std::move(plain_results), report).run(options);
   const int length = std::min({settings.draft.n_max.value_or(config::DraftSettings::kFixedLength),
                                model->drafter->info().max_drafts, options.num_predict / 2 - 1});
-  for (const StepShape shape : shapes) {
-    report.add(profile_step(*model, shape));
-    if (shape.rows_per_run == 1) profile_round(*model, shape, length, report);
-  }
+  under_each_variant(*model, options, report, [&] {
+    for (const StepShape shape : shapes) {
+      report.add(profile_step(*model, shape));
+      if (shape.rows_per_run == 1) profile_round(*model, shape, length, report);
+    }
+  });
 }
 
 }  // namespace outrider::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <iosfwd>
+#include <string>
 #include <vector>
 
 #include "engine/loaded_model.h"
@@ -15,6 +16,7 @@ struct BenchOptions {
   int num_predict = 512;  // 2 or more
   bool profile = false;
   bool json = false;
+  std::vector<std::string> variants;  // values of OUTRIDER_CUDA_TUNING, under each of which steps are profiled
 };
 
 // -c and -np, where unset, become just what the options need. Throws an exception whose message is fit to show.

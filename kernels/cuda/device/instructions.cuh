@@ -45,15 +45,30 @@ __device__ __forceinline__ void let_next_kernel_start() {
   if constexpr (target().overlaps_launches()) asm volatile("griddepcontrol.launch_dependents;");
 }
 
+__device__ __forceinline__ uint64_t now_in_nanoseconds() {
+  uint64_t nanoseconds;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  return nanoseconds;
+}
+
 // `stamp` is the kernel's second argument: null, or where the profiler wants the time at which the wait ended.
 __device__ __forceinline__ void wait_for_inputs(uint64_t* stamp) {
   if constexpr (target().overlaps_launches()) asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (stamp != nullptr && (threadIdx.x | blockIdx.x | blockIdx.y) == 0) {
-    uint64_t nanoseconds;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-    *stamp = nanoseconds;
-  }
+  if (stamp != nullptr && (threadIdx.x | blockIdx.x | blockIdx.y) == 0) *stamp = now_in_nanoseconds();
 }
+
+// In a kernel's outermost scope, it tells the profiler when the last block's first thread ended.
+class EndStamp {
+ public:
+  __device__ __forceinline__ explicit EndStamp(uint64_t* stamp) : stamp_(stamp) {}
+  __device__ __forceinline__ ~EndStamp() {
+    if (stamp_ == nullptr || threadIdx.x != 0) return;
+    atomicMax(reinterpret_cast<unsigned long long*>(stamp_ + 1), now_in_nanoseconds());
+  }
+
+ private:
+  uint64_t* stamp_;
+};
 
 // ---- Registers ----
 

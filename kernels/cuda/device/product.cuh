@@ -42,7 +42,7 @@ template <int kRows>
 class Product {
   static constexpr ProductGeometry kGeometry{kRows, target()};
   static constexpr bool kIsHopper = target().is_hopper;
-  static constexpr bool kHasOneChain = kRows > kInvariantRows || target().is_volta();
+  static constexpr bool kSumsSpansApart = kRows <= kInvariantRows && !target().is_volta();
   static constexpr int kComputeThreads = kBandStrips * 32;
   static constexpr int kGatherThreads = kGeometry.num_threads() - kComputeThreads - 32;
   static constexpr int kStagePanels = kGeometry.stage_panels();
@@ -202,14 +202,15 @@ class Product {
   }
 
   // With few rows, a warpgroup's products cost more in waiting than in arithmetic. A warp's own need no hand-shakes.
+  // Each span is then summed by itself, as the strip kernels sum it.
   template <WeightFormat kFormat>
   __device__ __forceinline__ void accumulate_by_warp(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
     constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
     const std::byte* strip = nullptr;
     typename Strip<kFormat>::Header header;
-    float odd_sums[kRows / 2] = {};  // a second chain, since each product waits for the one before
 #pragma unroll 1
     for (int span = 0; span < num_spans; ++span) {
+      float span_sums[kRows / 2] = {};
 #pragma unroll
       for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
         if (chunk % kStagePanels == 0) inputs_.wait_filled();
@@ -223,19 +224,21 @@ class Product {
         for (int step = 0; step < kChunkSteps; ++step) {
           Strip<kFormat>::unpack(header, loaded, chunk % kBlockChunks, step, operands[step]);
         }
-        multiply_chunk(operands, stage_address() + chunk % kStagePanels * kPanelBytes, lane, sums, odd_sums);
+        multiply_chunk(operands, stage_address() + chunk % kStagePanels * kPanelBytes, lane,
+                       kSumsSpansApart ? span_sums : sums);
+        // The loads may still be under way, and an arrival alone does not keep the copy engine behind them.
+        if (chunk % kBlockChunks == kBlockChunks - 1 || chunk % kStagePanels == kStagePanels - 1) fence_async_shared();
         if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
         if (chunk % kStagePanels == kStagePanels - 1) inputs_.release(lane);
       }
-    }
 #pragma unroll
-    for (int i = 0; !kHasOneChain && i < kRows / 2; ++i) sums[i] += odd_sums[i];
+      for (int i = 0; kSumsSpansApart && i < kRows / 2; ++i) sums[i] += span_sums[i];
+    }
   }
 
   __device__ __forceinline__ static void multiply_chunk(const StepOperands (&operands)[kChunkSteps], uint32_t panel,
-                                                        int lane, float (&sums)[kRows / 2],
-                                                        float (&odd_sums)[kRows / 2]) {
-    if constexpr (kHasOneChain) {
+                                                        int lane, float (&sums)[kRows / 2]) {
+    if constexpr (!kSumsSpansApart) {
 #pragma unroll
       for (int step = 0; step < kChunkSteps; ++step)
         accumulate(sums, operands[step], SharedOperand(panel).columns(step));
@@ -247,7 +250,7 @@ class Product {
         uint32_t inputs[4];
         load_blocks(inputs, panel + first_row * kPanelRowBytes + panel_offset(lane % 8, half * 4 + lane / 8));
         warp_multiply(sums + first_row / 2, operands[2 * half], inputs[0], inputs[1]);
-        warp_multiply(odd_sums + first_row / 2, operands[2 * half + 1], inputs[2], inputs[3]);
+        warp_multiply(sums + first_row / 2, operands[2 * half + 1], inputs[2], inputs[3]);
       }
     }
   }
@@ -321,6 +324,7 @@ __global__ void __maxnreg__(kRows > 64 || !target().has_async_copies() ? 168
                                                                        : 96)
     product_kernel(const __grid_constant__ ProductParams p, uint64_t* stamp) {
   extern __shared__ __align__(1024) std::byte product_shared[];
+  const EndStamp end_stamp(stamp);
   if constexpr (ProductGeometry{kRows, target()}.exists()) Product<kRows>(p, product_shared).run(stamp);
 }
 

@@ -1,7 +1,7 @@
 // What a warp does with its finished sums: joining the parts of a shared tile, and writing the output.
 #pragma once
 
-#include "kernels/cuda/device/math.cuh"
+#include "kernels/cuda/device/activation.cuh"
 #include "kernels/cuda/device/product_schedule.cuh"
 
 namespace outrider::kernels::cuda {
@@ -53,20 +53,57 @@ __device__ __forceinline__ bool join_parts(const ProductParams& p, const Piece& 
   return true;
 }
 
+// Of an even row of the weights and the next.
+__device__ __forceinline__ float2 load_bias(const ProductSegment& segment, int expert, int weight_row) {
+  if (segment.bias == nullptr || weight_row >= segment.weights.num_rows) return {};
+  const float* first = segment.bias + (expert * segment.weights.num_rows + weight_row) * segment.bias_stride;
+  return {*first, weight_row + 1 < segment.weights.num_rows ? first[segment.bias_stride] : 0};
+}
+
+// Chooses how the results of an even row of the weights and the next are written, and calls
+// for_each_row(the output at their column, write). That calls write(address, first, second) for each input row.
+template <typename ForEachRow>
+__device__ __forceinline__ void with_writer(const ProductSegment& segment, int weight_row, void* output,
+                                            int output_stride, ForEachRow for_each_row) {
+  if (weight_row >= segment.weights.num_rows) return;
+  const bool has_second = weight_row + 1 < segment.weights.num_rows;
+  const int column = segment.first_output + (segment.epilogue == Epilogue::kGatePairs ? weight_row / 2 : weight_row);
+  const bool aligned = has_second && (column | output_stride) % 2 == 0;
+  const Gating gating(segment.activation);
+  auto* halves = static_cast<__half*>(output) + column;
+  auto* floats = static_cast<float*>(output) + column;
+  if (segment.epilogue == Epilogue::kGatePairs && segment.activation == Activation::kSilu) {
+    for_each_row(halves, [](__half* at, float gate, float up) { *at = to_half(silu(gate) * up); });
+  } else if (segment.epilogue == Epilogue::kGatePairs) {
+    for_each_row(halves, [&](__half* at, float gate, float up) { *at = to_half(gating(gate, up)); });
+  } else if (segment.epilogue == Epilogue::kAddFloat && aligned) {
+    for_each_row(floats, [](float* at, float first, float second) { add_pair(at, first, second); });
+  } else if (segment.epilogue == Epilogue::kAddFloat || segment.epilogue == Epilogue::kStoreFloat) {
+    const bool adds = segment.epilogue == Epilogue::kAddFloat;
+    for_each_row(floats, [&](float* at, float first, float second) {
+      at[0] = adds ? at[0] + first : first;
+      if (has_second) at[1] = adds ? at[1] + second : second;
+    });
+  } else if (segment.epilogue == Epilogue::kStoreHalf && aligned) {
+    for_each_row(halves, [](__half* at, float first, float second) { store(at, pack_halves(first, second)); });
+  } else {
+    const bool gate = segment.epilogue == Epilogue::kGateStored;
+    for_each_row(halves, [&](__half* at, float first, float second) {
+      at[0] = to_half(gate ? gating(__half2float(at[0]), first) : first);
+      if (has_second) at[1] = to_half(gate ? gating(__half2float(at[1]), second) : second);
+    });
+  }
+}
+
 // `scales` are the row scales of the lane's two weight rows.
 template <int kCount>
 __device__ __forceinline__ void write_results(const ProductParams& p, const Piece& piece, int warp, int lane,
                                               float2 scales, const float (&sums)[kCount]) {
   const ProductSegment& segment = p.segments[piece.segment];
   const int weight_row = piece.band * kBandRows + warp * kStripRows + lane / 4 * 2;
-  if (weight_row >= segment.weights.num_rows) return;
-  const bool has_second = weight_row + 1 < segment.weights.num_rows;
-  const int column = segment.first_output + (segment.epilogue == Epilogue::kGatePairs ? weight_row / 2 : weight_row);
-  const bool aligned = has_second && (column | p.output_stride) % 2 == 0;
-  const float2 bias = p.bias == nullptr ? float2{} : float2{p.bias[column], has_second ? p.bias[column + 1] : 0};
-
-  // Calls write(address, first, second) for each of the lane's input rows.
-  const auto for_each_row = [&](auto* output, auto write) {
+  const int expert = segment.bias == nullptr ? 0 : piece.stored_band / segment.weights.num_bands;
+  const float2 bias = load_bias(segment, expert, weight_row);
+  with_writer(segment, weight_row, p.output, p.output_stride, [&](auto* output, auto write) {
     constexpr int kBatch = kCount / 2 < 8 ? kCount / 2 : 8;  // row numbers loaded ahead of the stores that need them
 #pragma unroll
     for (int first = 0; first < kCount / 2; first += kBatch) {
@@ -81,33 +118,11 @@ __device__ __forceinline__ void write_results(const ProductParams& p, const Piec
       for (int i = 0; i < kBatch; ++i) {
         const int at = (first + i) / 2 * 4 + i % 2;
         if (rows[i] < 0) continue;
-        write(output + column + static_cast<int64_t>(rows[i]) * p.output_stride, fmaf(sums[at], scales.x, bias.x),
+        write(output + static_cast<int64_t>(rows[i]) * p.output_stride, fmaf(sums[at], scales.x, bias.x),
               fmaf(sums[at + 2], scales.y, bias.y));
       }
     }
-  };
-
-  auto* halves = static_cast<__half*>(p.output);
-  auto* floats = static_cast<float*>(p.output);
-  if (segment.epilogue == Epilogue::kGatePairs) {
-    for_each_row(halves, [](__half* at, float gate, float up) { *at = to_half(silu(gate) * up); });
-  } else if (segment.epilogue == Epilogue::kAddFloat && aligned) {
-    for_each_row(floats, [](float* at, float first, float second) { add_pair(at, first, second); });
-  } else if (segment.epilogue == Epilogue::kAddFloat || segment.epilogue == Epilogue::kStoreFloat) {
-    const bool adds = segment.epilogue == Epilogue::kAddFloat;
-    for_each_row(floats, [&](float* at, float first, float second) {
-      at[0] = adds ? at[0] + first : first;
-      if (has_second) at[1] = adds ? at[1] + second : second;
-    });
-  } else if (segment.epilogue == Epilogue::kStoreHalf && aligned) {
-    for_each_row(halves, [](__half* at, float first, float second) { store(at, pack_halves(first, second)); });
-  } else {
-    const bool gate = segment.epilogue == Epilogue::kGateStored;
-    for_each_row(halves, [&](__half* at, float first, float second) {
-      at[0] = to_half(gate ? silu(__half2float(at[0])) * first : first);
-      if (has_second) at[1] = to_half(gate ? silu(__half2float(at[1])) * second : second);
-    });
-  }
+  });
 }
 
 }  // namespace outrider::kernels::cuda

@@ -1,0 +1,65 @@
+// The norm of one row of the stream, by a block's first kNormThreads threads. The result does not depend on kVectors.
+#pragma once
+
+#include "kernels/cuda/device/math.cuh"
+#include "kernels/ops.h"
+
+namespace outrider::kernels::cuda {
+
+inline constexpr int kNormWarps = 8;
+inline constexpr int kNormThreads = kNormWarps * 32;
+
+// A thread's share of a row: kVectors times four values, which are zero past the row's end.
+template <int kVectors>
+struct RowShare {
+  float4 vectors[kVectors];
+
+  __device__ __forceinline__ static int column(int i) { return (i * kNormThreads + static_cast<int>(threadIdx.x)) * 4; }
+
+  __device__ __forceinline__ static RowShare read(const float* row, int width) {
+    RowShare share;
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) share.vectors[i] = column(i) < width ? load<float4>(row + column(i)) : float4{};
+    return share;
+  }
+
+  // Calls body(column, vector) for those within the row.
+  template <typename Body>
+  __device__ __forceinline__ void for_each(int width, Body body) const {
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      if (column(i) < width) body(column(i), vectors[i]);
+    }
+  }
+
+  // Replaces the values by their norm. `scratch` must not be written again before the block's next barrier.
+  __device__ __forceinline__ void normalize(const RowShare& weights, int width, float epsilon, float* scratch) {
+    float squares = 0;
+#pragma unroll
+    for (const float4& v : vectors) squares = fmaf(v.w, v.w, fmaf(v.z, v.z, fmaf(v.y, v.y, fmaf(v.x, v.x, squares))));
+    squares = lanes_sum(squares);
+    if (threadIdx.x % 32 == 0) scratch[threadIdx.x / 32] = squares;
+    asm volatile("bar.sync 1, %0;" ::"n"(kNormThreads) : "memory");
+    float sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < kNormWarps; ++warp) sum += scratch[warp];
+    const float scale = rsqrtf(__fadd_rn(__fdividef(sum, width), epsilon));
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      const float4 v = vectors[i];
+      const float4 w = weights.vectors[i];
+      vectors[i] = {v.x * scale * w.x, v.y * scale * w.y, v.z * scale * w.z, v.w * scale * w.w};
+    }
+  }
+
+  __device__ __forceinline__ void write_halves(__half* row, int width) const {
+    for_each(width, [&](int at, float4 v) { store(row + at, uint2{pack_halves(v.x, v.y), pack_halves(v.z, v.w)}); });
+  }
+
+  __device__ __forceinline__ void write_tap(const Stream& stream, size_t row, int width) const {
+    if (stream.tap.data != nullptr)
+      write_halves(static_cast<__half*>(stream.tap.data) + row * stream.tap_stride, width);
+  }
+};
+
+}  // namespace outrider::kernels::cuda
