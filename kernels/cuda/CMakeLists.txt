@@ -48,7 +48,6 @@ foreach(TILE_ROWS 256 192 160 128 96 64 32 16 8)
 endforeach()
 
 add_library(outrider_cuda MODULE
-  ${product_kernels} attention.cu delta_decode.cu delta_prefill.cu drafting.cu experts.cu queue.cu repack.cu
   ${product_kernels} attention.cu delta_decode.cu delta_prefill.cu drafting.cu encoder.cu experts.cu queue.cu repack.cu
   row_ops.cu sampler.cu step_copy.cu stream.cu
   backend.cpp graph_cache.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp step_plan.cpp)
