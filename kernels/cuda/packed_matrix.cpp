@@ -1,32 +1,35 @@
 #include "kernels/cuda/packed_matrix.h"
 
+#include <cstdlib>
 #include <string>
 #include <utility>
 
 #include "kernels/backend.h"
+#include "kernels/coded_blocks.h"
 #include "kernels/cuda/runtime.h"
 
 namespace outrider::kernels::cuda {
 namespace {
 
-WeightFormat format_of(DType type) {
-  switch (type) {
-    case DType::kQ4_K:
-      return WeightFormat::kQ4_K;
-    case DType::kQ5_K:
-      return WeightFormat::kQ5_K;
-    case DType::kQ6_K:
-      return WeightFormat::kQ6_K;
-    case DType::kQ4_0:
-      return WeightFormat::kQ4_0;
-    case DType::kQ8_0:
-      return WeightFormat::kQ8_0;
-    case DType::kF32:
-    case DType::kF16:
-    case DType::kBF16:
-      return WeightFormat::kHalf;
+template <DType kType>
+void set_levels(PackedSegment& segment) {
+  constexpr bool kIsBiased = format_of(kType) == WeightFormat::kTable3;
+  for (size_t code = 0; code < sizeof segment.levels; ++code) {
+    const int8_t level = CodedBlock<kType>::kLevels[code];
+    segment.levels[code / 4] |= static_cast<uint32_t>(kIsBiased ? level + 128 : std::abs(level)) << (code % 4 * 8);
   }
-  throw BackendError("CUDA has no kernels for this tensor type");
+}
+
+template <DType... kTypes>
+void set_levels_if_among(DType type, PackedSegment& segment) {
+  ((type == kTypes ? set_levels<kTypes>(segment) : void()), ...);
+}
+
+PackedSegment empty_segment(DType type) {
+  using enum DType;
+  PackedSegment segment{.format = format_of(type)};
+  set_levels_if_among<kQ3_K, kIQ2_XXS, kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS>(type, segment);
+  return segment;
 }
 
 }  // namespace
@@ -39,7 +42,7 @@ PackedMatrix::PackedMatrix(MatrixSpec matrix_spec, std::byte* storage) : Matrix(
   const std::vector<MatrixPart>& parts = spec().parts;
   for (size_t i = 0; i < parts.size(); ++i) {
     if (i == 0 || parts[i].type != parts[i - 1].type) {
-      segments_.push_back({.packed = {.format = format_of(parts[i].type)}, .first_part = static_cast<int>(i)});
+      segments_.push_back({.packed = empty_segment(parts[i].type), .first_part = static_cast<int>(i)});
     }
     segments_.back().num_parts += 1;
     segments_.back().packed.num_rows += parts[i].num_outputs;

@@ -4,8 +4,10 @@
 #include <atomic>
 #include <cstring>
 #include <future>
+#include <type_traits>
 
 #include "kernels/backend.h"
+#include "kernels/cuda/device/coded_repack.cuh"
 #include "kernels/cuda/device/weight_formats.cuh"
 
 namespace outrider::kernels::cuda {
@@ -29,6 +31,12 @@ struct FileRow {
   const uint8_t* bytes;
   int num_columns;
   float boost;  // the power of two that its scales are stored with
+
+  // Unpacking makes a code of 1 into 2 to the minus this.
+  __device__ static constexpr int code_exponent(int row) {
+    const bool high_nibble = row % 2 == 1 && (kAffine || kType == DType::kQ4_0);
+    return kFloat ? 0 : high_nibble ? 20 : 24;
+  }
 
   __device__ const uint8_t* block(int column) const { return bytes + size_t{kBlockBytes} * (column / kBlockValues); }
 
@@ -74,14 +82,6 @@ struct FileRow {
 };
 
 // ---- Writing a strip; device/weight_formats.cuh reads it ----
-
-// The inverse of six_bit_pair.
-__device__ uint3 pack_six_bit_pairs(const uint32_t* p) {
-  constexpr uint32_t kLow = 0x0F * kBothHalves;
-  constexpr uint32_t kHigh = 0x30 * kBothHalves;
-  return {p[0] | p[3] << 6 | (p[6] & kLow) << 12, p[1] | p[4] << 6 | (p[7] & kLow) << 12,
-          p[2] | p[5] << 6 | (p[6] & kHigh) << 8 | (p[7] & kHigh) << 10};
-}
 
 template <DType kType>
 __device__ uint32_t factor_pair(const FileRow<kType> (&rows)[2], int column) {
@@ -149,12 +149,7 @@ __device__ void write_chunk(const FileRow<kType> (&rows)[2], int column, int chu
   }
 
   if constexpr (kType == DType::kQ5_K) {
-    uint32_t high_bits = 0;
-#pragma unroll
-    for (int pair = 0; pair < 16; ++pair) {
-      high_bits |= ((pairs[pair] >> 4) & kBothHalves) << AffineStrip<true>::high_bit(pair);
-    }
-    store(strip + AffineStrip<true>::kHighBits + chunk * 128 + lane * 4, high_bits);
+    store(strip + AffineStrip<true>::kHighBits + chunk * 128 + lane * 4, pack_fifth_bits(pairs));
   }
   if constexpr (FileRow<kType>::kAffine) {
     if (chunk == 0) write_affine_header(rows, column, lane, strip);
@@ -176,8 +171,10 @@ struct RepackParams {
 };
 
 template <DType kType>
+using RowOf = std::conditional_t<std::is_base_of_v<BlockBytes, CodedBlock<kType>>, CodedRow<kType>, FileRow<kType>>;
+
+template <typename Row>
 __global__ void __launch_bounds__(kRepackWarps * 32) repack_kernel(const RepackParams p) {
-  using Row = FileRow<kType>;
   __shared__ float boosts[kStripRows];
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
@@ -193,11 +190,10 @@ __global__ void __launch_bounds__(kRepackWarps * 32) repack_kernel(const RepackP
     }
     // The boost puts the row's largest factor between 2^14 and 2^15, near the top of FP16's range.
     const int exponent = 14 - max(-60, min(60, ilogbf(lanes_max(magnitude))));
-    const bool high_nibble = row % 2 == 1 && (Row::kAffine || kType == DType::kQ4_0);
-    const int code_exponent = Row::kFloat ? 0 : high_nibble ? 20 : 24;
     if (lane == 0) {
       boosts[row] = ldexpf(1, exponent);
-      p.segment.row_scales[static_cast<size_t>(strip) * kStripRows + row] = ldexpf(1, code_exponent - exponent);
+      p.segment.row_scales[static_cast<size_t>(strip) * kStripRows + row] =
+          ldexpf(1, Row::code_exponent(row) - exponent);
     }
   }
   __syncthreads();
@@ -215,7 +211,7 @@ __global__ void __launch_bounds__(kRepackWarps * 32) repack_kernel(const RepackP
 template <size_t... kIndex>
 auto repack_kernel_for(DType type, std::index_sequence<kIndex...>) {
   void (*kernel)(RepackParams) = nullptr;
-  ((kernel = kDTypes[kIndex].type == type ? repack_kernel<kDTypes[kIndex].type> : kernel), ...);
+  ((kernel = kDTypes[kIndex].type == type ? repack_kernel<RowOf<kDTypes[kIndex].type>> : kernel), ...);
   return kernel;
 }
 

@@ -149,6 +149,8 @@ void add_expert_cases(std::vector<Case>& cases) {
   add("tied-router", Size::kLarge, {kTiny, kQ4_K, kQ4_K, every_size(), std::nullopt, kF32, true});
   add("every-size", Size::kLarge, {{512, 40, 4, 256, 768}, kQ4_K, kQ6_K, every_size(), kQ5_K});
   add("ragged-Q4_0", Size::kLarge, {{576, 12, 1, 96, 0}, kQ4_0, kQ8_0, every_size()});
+  add("low-bit", Size::kSmall, {kTiny, kIQ2_XS, kIQ3_XXS, few_sizes(), kIQ4_NL});
+  add("low-bit-every-size", Size::kLarge, {{512, 12, 2, 256, 256}, kIQ4_XS, kQ2_K, every_size(), kQ5_1});
   add("BF16", Size::kLarge, {{320, 128, 8, 192, 0}, kBF16, kBF16, every_size(), std::nullopt, kBF16});
   for (const DType type : kModelTypes) {
     add("35b-a3b-" + type_name(type), Size::kLarge,

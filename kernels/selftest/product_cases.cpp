@@ -165,6 +165,8 @@ void add_product_cases(std::vector<Case>& cases) {
   const MatrixSpec ragged{{{kQ4_0, 77}, {kBF16, 130}, {kF16, 1}}, 96};
   add_case(cases, "project/stacked-mixed", Size::kSmall, check_project, {mixed, few_sizes(), true});
   add_case(cases, "project/stacked-ragged", Size::kSmall, check_project, {ragged, few_sizes(), true});
+  add_case(cases, "project/stacked-tables", Size::kSmall, check_project,
+           {{{{kIQ4_XS, 130}, {kIQ4_NL, 64}, {kIQ3_S, 6}, {kIQ2_S, 72}}, 512}, few_sizes()});
   add_case(cases, "project/stacked-every-size", Size::kLarge, check_project, {mixed, every_size()});
   add_case(cases, "project/40-inputs", Size::kSmall, check_project, {plain(kF32, 72, 40), few_sizes()});
   add_case(cases, "project/replayed", Size::kSmall, check_project, {mixed, replayed_sizes(), true});

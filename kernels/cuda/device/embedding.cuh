@@ -19,8 +19,8 @@ __device__ __forceinline__ void look_up_row(const PackedSegment& table, int row,
     constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
     for (int block = warp; block * block_columns(kFormat) < width; block += num_warps) {
       const std::byte* strip =
-          table.block(row / kBandRows, block) + row % kBandRows / kStripRows * strip_bytes(kFormat);
-      const auto header = Strip<kFormat>::load_header(strip, lane);
+          table.block(row / kBandRows, block) + row % kBandRows / kStripRows * strip_bytes_of<kFormat>(table);
+      const auto header = Strip<kFormat>::load_header(strip, lane, table);
 #pragma unroll
       for (int chunk = 0; chunk < kBlockChunks; ++chunk) {
         const auto loaded = Strip<kFormat>::load_chunk(strip, chunk, lane);

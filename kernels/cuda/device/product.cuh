@@ -190,9 +190,9 @@ class Product {
       with_format(weights.format, [&](auto format) {
         constexpr WeightFormat kFormat = decltype(format)::kValue;
         if constexpr (kRows <= kInvariantRows || !kIsHopper) {
-          accumulate_by_warp<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
+          accumulate_by_warp<kFormat>(weights, piece.end_span - piece.first_span, warp, lane, sums);
         } else {
-          accumulate_by_warpgroup<kFormat>(piece.end_span - piece.first_span, warp, lane, sums);
+          accumulate_by_warpgroup<kFormat>(weights, piece.end_span - piece.first_span, warp, lane, sums);
         }
       });
       settle(sums);
@@ -204,7 +204,8 @@ class Product {
   // With few rows, a warpgroup's products cost more in waiting than in arithmetic. A warp's own need no hand-shakes.
   // Each span is then summed by itself, as the strip kernels sum it.
   template <WeightFormat kFormat>
-  __device__ __forceinline__ void accumulate_by_warp(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
+  __device__ __forceinline__ void accumulate_by_warp(const PackedSegment& weights, int num_spans, int warp, int lane,
+                                                     float (&sums)[kRows / 2]) {
     constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
     const std::byte* strip = nullptr;
     typename Strip<kFormat>::Header header;
@@ -215,8 +216,8 @@ class Product {
       for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
         if (chunk % kStagePanels == 0) inputs_.wait_filled();
         if (chunk % kBlockChunks == 0) {
-          strip = wait_strip(warp, kFormat);
-          header = Strip<kFormat>::load_header(strip, lane);
+          strip = wait_strip(warp * strip_bytes_of<kFormat>(weights));
+          header = Strip<kFormat>::load_header(strip, lane, weights);
         }
         const auto loaded = Strip<kFormat>::load_chunk(strip, chunk % kBlockChunks, lane);
         StepOperands operands[kChunkSteps];
@@ -257,7 +258,8 @@ class Product {
 
   // A warp cannot run far ahead of its products, so unpacking is spread between them, a step at a time.
   template <WeightFormat kFormat>
-  __device__ __forceinline__ void accumulate_by_warpgroup(int num_spans, int warp, int lane, float (&sums)[kRows / 2]) {
+  __device__ __forceinline__ void accumulate_by_warpgroup(const PackedSegment& weights, int num_spans, int warp,
+                                                          int lane, float (&sums)[kRows / 2]) {
     constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
     constexpr int kStepsLeftRunning = kRows <= 64 ? 1 : 2;  // light kernels have no registers to spare
     const std::byte* strip = nullptr;
@@ -271,8 +273,8 @@ class Product {
       for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
         const bool starts_stage = chunk % kStagePanels == 0;
         if (chunk % kBlockChunks == 0) {
-          strip = wait_strip(warp, kFormat);
-          header = Strip<kFormat>::load_header(strip, lane);
+          strip = wait_strip(warp * strip_bytes_of<kFormat>(weights));
+          header = Strip<kFormat>::load_header(strip, lane, weights);
         }
         const auto loaded = Strip<kFormat>::load_chunk(strip, chunk % kBlockChunks, lane);
         if (starts_stage) {
@@ -302,9 +304,9 @@ class Product {
     pin(sums);
   }
 
-  __device__ __forceinline__ const std::byte* wait_strip(int warp, WeightFormat format) const {
+  __device__ __forceinline__ const std::byte* wait_strip(int offset_bytes) const {
     weights_.wait_filled();
-    return shared_ + kWeightsOffset + weights_.index * p_.slot_bytes + warp * strip_bytes(format);
+    return shared_ + kWeightsOffset + weights_.index * p_.slot_bytes + offset_bytes;
   }
 
   __device__ __forceinline__ uint32_t stage_address() const {

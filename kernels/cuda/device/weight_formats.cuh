@@ -1,66 +1,10 @@
-// A strip (16 rows of one block) in each format: where its fields lie, and how a lane unpacks its tensor-core operands.
-//
-// A strip is read in chunks of 64 columns, each four products' (steps') worth. With g = lane / 4, a lane holds the
-// strip's rows 2g and 2g + 1 (the operand's rows g and g + 8), so its two results are neighbours in the output, or a
-// gate and its up. A chunk gives it 16 pairs: pair 4s + 2j + h is row 2g + h, columns 16s + 8j + 2(lane % 4) and the
-// next. A pair's two codes sit at the same place in the two halves of a word. Scales come in pairs too, a half for each
-// of the two rows.
-//
-// A masked code is used as it is, as a subnormal FP16 number, code * 2^-24, so that one fused multiply-add makes the
-// weight. Each row's stored scales are multiplied by a power of two to make up for that, and
-// PackedSegment::row_scales undoes the rest.
+// A strip in each format: where its fields lie, and how a lane unpacks its tensor-core operands.
 #pragma once
 
-#include "kernels/cuda/device/math.cuh"
-#include "kernels/cuda/packed_matrix.h"
+#include "kernels/cuda/device/coded_formats.cuh"
+#include "kernels/cuda/device/strip.cuh"
 
 namespace outrider::kernels::cuda {
-
-inline constexpr int kChunkColumns = 64;
-inline constexpr int kChunkSteps = 4;
-using StepOperands = uint32_t[4];
-
-inline constexpr uint32_t kBothHalves = 0x00010001U;
-
-__device__ __forceinline__ uint32_t word_of(uint4 vector, int i) {
-  return i == 0 ? vector.x : i == 1 ? vector.y : i == 2 ? vector.z : vector.w;
-}
-
-// Value i of the eight pairs of 6-bit numbers in three words.
-__device__ __forceinline__ uint32_t six_bit_pair(uint32_t w0, uint32_t w1, uint32_t w2, int i) {
-  const uint32_t word = i % 3 == 0 ? w0 : i % 3 == 1 ? w1 : w2;
-  if (i < 6) return (word >> (i / 3 * 6)) & (0x3F * kBothHalves);
-  return ((word >> 12) & (0x0F * kBothHalves)) | ((w2 >> (i == 6 ? 8 : 10)) & (0x30 * kBothHalves));
-}
-
-// A pair of integers below 1,024 as FP16.
-__device__ __forceinline__ __half2 integers_to_halves(uint32_t pair) {
-  return __hsub2(as_halves(pair | (0x6400 * kBothHalves)), __float2half2_rn(1024));
-}
-
-// The subnormal FP16 numbers -first * 2^-24 and -second * 2^-24.
-__device__ __forceinline__ __half2 negated_codes(uint32_t first, uint32_t second) {
-  return as_halves(0x8000 * kBothHalves | first | second << 16);
-}
-
-// codes * scale + offset, with the scale and offset of row `h` of the two.
-__device__ __forceinline__ uint32_t weigh(uint32_t codes, __half2 scales, __half2 offsets, int h) {
-  return as_bits(h == 0 ? __hfma2(as_halves(codes), __low2half2(scales), __low2half2(offsets))
-                        : __hfma2(as_halves(codes), __high2half2(scales), __high2half2(offsets)));
-}
-
-// In the 4-bit planes, word s of a lane's vector has pair 4s + i in nibble i of each half. The second row's codes are
-// masked where they lie, which makes them 16 times as large; its row scale allows for that.
-__device__ __forceinline__ uint32_t nibble_pair(uint32_t word, int i) {
-  return (word >> (i / 2 * 8)) & ((i % 2 == 0 ? 0x0F : 0xF0) * kBothHalves);
-}
-
-struct NoHeader {};
-
-// load_header reads what a lane needs for the whole strip, load_chunk what it needs for one chunk, and unpack makes
-// one step's operands of the two.
-template <WeightFormat kFormat>
-struct Strip;
 
 // Q4_K and Q5_K: weight = d * scale * code - dmin * minimum, with a 6-bit scale and minimum for every 32 columns.
 template <bool kFiveBits>
@@ -74,10 +18,7 @@ struct AffineStrip {
     uint4 minima;
   };
 
-  // Of the fifth bit of the chunk's pair `pair`, within each half.
-  __host__ __device__ static constexpr int high_bit(int pair) { return pair / 2 % 4 + pair / 8 * 8 + pair % 2 * 4; }
-
-  __device__ __forceinline__ static Header load_header(const std::byte* strip, int lane) {
+  __device__ __forceinline__ static Header load_header(const std::byte* strip, int lane, const PackedSegment&) {
     return {load<uint4>(strip + kHeaders + lane / 4 * 16), load<uint4>(strip + kHeaders + 128 + lane / 4 * 16)};
   }
 
@@ -101,11 +42,7 @@ struct AffineStrip {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       uint32_t codes = nibble_pair(word_of(loaded.codes, step), i);
-      if constexpr (kFiveBits) {
-        const int shift = high_bit(step * 4 + i / 2 * 2) - 4;
-        const uint32_t moved = shift < 0 ? loaded.high_bits << -shift : loaded.high_bits >> shift;
-        codes |= moved & ((i % 2 == 0 ? 0x10 : 0x100) * kBothHalves);
-      }
+      if constexpr (kFiveBits) codes |= fifth_bit_pair(loaded.high_bits, step, i);
       operands[i] = weigh(codes, scale, offset, i % 2);
     }
   }
@@ -127,7 +64,7 @@ struct Strip<WeightFormat::kQ6_K> {
 
   using Header = uint32_t;
 
-  __device__ __forceinline__ static Header load_header(const std::byte* strip, int lane) {
+  __device__ __forceinline__ static Header load_header(const std::byte* strip, int lane, const PackedSegment&) {
     return load<uint32_t>(strip + kFactors + lane / 4 * 4);
   }
 
@@ -168,7 +105,7 @@ struct SymmetricStrip {
 
   using Header = NoHeader;
 
-  __device__ __forceinline__ static Header load_header(const std::byte*, int) { return {}; }
+  __device__ __forceinline__ static Header load_header(const std::byte*, int, const PackedSegment&) { return {}; }
 
   struct Chunk {
     uint4 first;
@@ -206,7 +143,7 @@ template <>
 struct Strip<WeightFormat::kHalf> {
   using Header = NoHeader;
 
-  __device__ __forceinline__ static Header load_header(const std::byte*, int) { return {}; }
+  __device__ __forceinline__ static Header load_header(const std::byte*, int, const PackedSegment&) { return {}; }
 
   struct Chunk {
     uint4 steps[kChunkSteps];
@@ -223,15 +160,14 @@ struct Strip<WeightFormat::kHalf> {
   }
 };
 
-// The column, within a chunk, of the first value of a lane's pair.
-__device__ __forceinline__ int pair_column(int pair, int lane) { return pair / 2 * 8 + lane % 4 * 2; }
-
+// The size of the strips of a segment that Strip<kFormat> reads.
 template <WeightFormat kFormat>
-struct FormatTag {
-  static constexpr WeightFormat kValue = kFormat;
-};
+__device__ __forceinline__ int strip_bytes_of(const PackedSegment& segment) {
+  const bool is_wide = kFormat == WeightFormat::kTable4 && segment.format == WeightFormat::kWideTable4;
+  return is_wide ? strip_bytes(WeightFormat::kWideTable4) : strip_bytes(kFormat);
+}
 
-// Calls `body` with the FormatTag of `format`.
+// Calls `body` with the FormatTag of the Strip that reads `format`.
 template <typename Body>
 __device__ __forceinline__ void with_format(WeightFormat format, Body&& body) {
   switch (format) {
@@ -245,6 +181,17 @@ __device__ __forceinline__ void with_format(WeightFormat format, Body&& body) {
       return body(FormatTag<WeightFormat::kQ4_0>{});
     case WeightFormat::kQ8_0:
       return body(FormatTag<WeightFormat::kQ8_0>{});
+    case WeightFormat::kMXFP4:
+      return body(FormatTag<WeightFormat::kMXFP4>{});
+    case WeightFormat::kQ5_1:
+      return body(FormatTag<WeightFormat::kQ5_1>{});
+    case WeightFormat::kQ2_K:
+      return body(FormatTag<WeightFormat::kQ2_K>{});
+    case WeightFormat::kTable3:
+      return body(FormatTag<WeightFormat::kTable3>{});
+    case WeightFormat::kTable4:
+    case WeightFormat::kWideTable4:
+      return body(FormatTag<WeightFormat::kTable4>{});
     default:
       return body(FormatTag<WeightFormat::kHalf>{});
   }
