@@ -162,6 +162,7 @@ void add_memory_flags(FlagSet& flags, MemorySettings& settings) {
 
 void add_engine_flags(FlagSet& flags, EngineSettings& settings) {
   add_model_flags(flags, settings);
+  add_adapter_flags(flags, settings.model.adapters);
   add_size_flags(flags, settings);
   add_placement_flags(flags, settings);
   add_expert_flags(flags, settings.num_cpu_expert_layers);

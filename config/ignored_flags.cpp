@@ -178,8 +178,7 @@ void add_ignored_feature_flags(FlagSet& flags) {
                {"--tts-voice", "VOICE"}});
   add_ignored(flags, "embeddings are not served",
               {{"--pooling", "TYPE", "LLAMA_ARG_POOLING"}, {"--embd-normalize", "N"}});
-  add_ignored(flags, "no adapter is loaded",
-              {{"--lora-init-without-apply"}, {"--control-vector-layer-range", "START END"}});
+  add_ignored(flags, "no control vector is loaded", {{"--control-vector-layer-range", "START END"}});
   add_ignored(flags, "a server has one model",
               {{"--models-max", "N", "LLAMA_ARG_MODELS_MAX"},
                {"--models-memory-margin", "N", "LLAMA_ARG_MODELS_MEMORY_MARGIN"},

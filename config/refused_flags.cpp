@@ -43,11 +43,8 @@ void add_refused_model_flags(FlagSet& flags) {
               {{"-mm --mmproj", "FILE", "LLAMA_ARG_MMPROJ"},
                {"-mmu --mmproj-url", "URL", "LLAMA_ARG_MMPROJ_URL"},
                {"-mv --model-vocoder", "FILE"}});
-  add_refused(flags, "adapters are not applied; merge them into the model",
-              {{"--lora", "FILE"},
-               {"--lora-scaled", "FILE:SCALE"},
-               {"--control-vector", "FILE"},
-               {"--control-vector-scaled", "FILE:SCALE"}});
+  add_refused(flags, "control vectors are not applied",
+              {{"--control-vector", "FILE"}, {"--control-vector-scaled", "FILE:SCALE"}});
   add_refused(
       flags, "embeddings and reranking are not served",
       {{"--embedding --embeddings", "", "LLAMA_ARG_EMBEDDINGS"}, {"--rerank --reranking", "", "LLAMA_ARG_RERANKING"}});

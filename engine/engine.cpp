@@ -41,11 +41,11 @@ class ThreadedEngine final : public Engine {
         info_(served_info(*model_, drafting)),
         pools_(forecast_of(*model_).pools),
         on_fatal_error_(std::move(on_fatal_error)),
-        loop_(
-            model_->stepper, model_->caches,
-            {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
-            {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens, model_->max_queued},
-            model_->drafter.get(), std::move(drafting)),
+        loop_(model_->stepper, model_->caches,
+              {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
+              {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens,
+               model_->max_queued, model_->info.adapters.size()},
+              model_->drafter.get(), std::move(drafting)),
         watch_(model_->memory_settings, pools_.front().pool, [this](bool is_short) { note_shortage(is_short); }) {
     model_->ledger.has_room_for = [this](const std::string& pool, size_t num_bytes) {
       return pool != pools_.front().pool.name || watch_.has_room_for(num_bytes);

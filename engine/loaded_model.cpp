@@ -100,6 +100,9 @@ void log_outcome(const LoadedModel& model, const config::EngineSettings& setting
     spdlog::info(concat("memory of ", pool.pool.name, " in MiB: up to ", pool.planned_bytes >> 20U, " of a budget of ",
                         pool.pool.budget_bytes >> 20U, uses));
   }
+  for (size_t id = 0; id < info.adapters.size(); ++id) {
+    spdlog::info(concat("adapter ", id, " is ", info.adapters[id].path.string()));
+  }
   if (model.drafter) {
     const DrafterInfo& drafter = model.drafter->info();
     spdlog::info(concat("drafting with ", drafter.name, ", up to ", drafter.max_drafts, " tokens a round, in ",
@@ -158,6 +161,7 @@ LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& se
   info.num_layers = forecast.num_layers;
   info.num_gpu_layers = forecast.num_gpu_layers;
   info.num_cpu_expert_layers = forecast.num_cpu_expert_layers;
+  info.adapters = settings.model.adapters;
   info.cpu_fallback_cause = fallback_cause(deployment);
 }
 

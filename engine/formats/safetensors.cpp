@@ -95,6 +95,12 @@ std::set<std::string> read_shard_names(const std::filesystem::path& index_path) 
   return names;
 }
 
+StoredTensors read_safetensors_file(const std::filesystem::path& path) {
+  StoredTensors tensors;
+  in_member(path, [&] { add_file(path, tensors); });
+  return tensors;
+}
+
 StoredTensors read_safetensors_folder(const std::filesystem::path& folder) {
   std::set<std::string> names{kSafetensorsFile};
   std::error_code ignored;

@@ -34,6 +34,8 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 // The files, all in its own folder, that an index refers to. Throws ModelError.
 std::set<std::string> read_shard_names(const std::filesystem::path& index_path);
 
+// Throws ModelError.
+StoredTensors read_safetensors_file(const std::filesystem::path& path);
 // From the single file, or else the shards that the index names. Throws ModelError.
 StoredTensors read_safetensors_folder(const std::filesystem::path& folder);
 

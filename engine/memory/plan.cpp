@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/adapters/adapter_set.h"
 #include "engine/concat.h"
 #include "engine/memory/buffer.h"
 
@@ -37,6 +38,9 @@ std::vector<PlacedMatrix> size_matrices(const ModelDescription& model, const ker
     } catch (const kernels::BackendError& error) {
       throw kernels::BackendError(concat("tensor ", matrix.parts.front().tensor, ": ", error.what()));
     }
+    if (!model.adapters) continue;
+    matrices.back().num_bytes += model.adapters->device_bytes(MatrixId{i}, sizer.activation_type());
+    matrices.back().source_bytes += model.adapters->source_bytes(MatrixId{i}, sizer.activation_type());
   }
   std::ranges::stable_sort(matrices, std::greater(), &PlacedMatrix::source_bytes);
   return matrices;
@@ -161,6 +165,7 @@ Plan Planner::lay_out(const Choice& choice) const {
   };
   kernels::StepLimits& limits = plan.limits;
   limits = choose_limits(choice, plan.placement);
+  if (model_.adapters) model_.adapters->widen(limits);
   plan.drafts.max_drafts = make_room_for_drafts(limits, draft_);
   plan.row_tile = plan.uses_gpu && !plan.placement.is_split() ? kGpuRowTile : 1;
   plan.weights = weights_on(Site::kMain, plan.uses_gpu ? gpu_matrices_ : cpu_matrices_);

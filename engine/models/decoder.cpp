@@ -49,10 +49,12 @@ float* Decoder::forward(const kernels::StepLayout& layout) {
     throw std::logic_error("the host cannot embed a token that only the GPU knows");
   }
   if (host_) host_->backend.set_step(layout);
+  const bool is_adapted = !layout.adapter_scales.empty();
   for (size_t i = 0; i < segments_.size(); ++i) {
     const Segment& segment = segments_[i];
     if (i > 0) move_residual(*segments_[i - 1].station, *segment.station, layout.num_rows());
-    segment.station->backend.replay(kForwardReplayKey - static_cast<int>(i), [&] { run(segment); });
+    const int key = kForwardReplayKey - static_cast<int>(i + (is_adapted ? segments_.size() : 0));
+    segment.station->backend.replay(key, [&] { run(segment, is_adapted); });
     if (host_ && segment.first_stage <= kLayerInputsStage && kLayerInputsStage < segment.end_stage) {
       move_layer_inputs(*segment.station, layout.num_rows());
     }
@@ -115,8 +117,8 @@ void Decoder::move_layer_inputs(const Station& from, int num_rows) const {
   }
 }
 
-void Decoder::run(const Segment& segment) const {
-  const LayerRunner& layers = segment.station->layers;
+void Decoder::run(const Segment& segment, bool is_adapted) const {
+  const LayerRunner layers = is_adapted ? segment.station->layers.with_adapters() : segment.station->layers;
   const std::span<const Tap> taps = segment.station == &main_ ? std::span(taps_) : std::span<const Tap>();
   if (const int stage = segment.first_stage; stage > kLayerInputsStage) {
     const int layer = layer_of_stage(stage);

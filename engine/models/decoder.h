@@ -59,7 +59,7 @@ class Decoder {
   [[nodiscard]] std::vector<Segment> cut_segments() const;
   void move_residual(const Station& from, const Station& to, int num_rows) const;
   void move_layer_inputs(const Station& from, int num_rows) const;
-  void run(const Segment& segment) const;
+  void run(const Segment& segment, bool is_adapted) const;
 
   const ModelDescription& model_;
   Placement placement_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "engine/adapters/adapter_set.h"
 #include "engine/concat.h"
 #include "engine/formats/printable.h"
 #include "engine/models/blocks.h"
@@ -136,6 +137,7 @@ ModelDescription describe_model(const ModelFile& file, const config::ModelSettin
   model.head = {is_tied ? model.embedding : header.stacked_matrix(head, model.width), header.bias(head)};
 
   refuse_unused_tensors(file, header, num_layers, num_blocks);
+  if (!settings.adapters.empty()) model.adapters = std::make_shared<AdapterSet>(settings.adapters, file, model);
   return model;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -148,6 +149,8 @@ struct LayerDescription {
   std::optional<VectorId> scale;
 };
 
+class AdapterSet;
+
 struct ModelDescription {
   std::string architecture;
   int width = 0;
@@ -175,6 +178,7 @@ struct ModelDescription {
 
   std::vector<MatrixSource> matrices;
   std::vector<VectorSource> vectors;
+  std::shared_ptr<const AdapterSet> adapters;  // or null
 
   [[nodiscard]] const kernels::MatrixSpec& spec(MatrixId id) const { return matrices[static_cast<size_t>(id)].spec; }
 };

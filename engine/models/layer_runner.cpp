@@ -4,6 +4,24 @@
 
 namespace outrider::engine {
 
+using OpKind = kernels::AdaptedProductOp::Kind;
+
+LayerRunner LayerRunner::with_adapters() const {
+  LayerRunner runner = *this;
+  runner.applies_adapters_ = true;
+  return runner;
+}
+
+bool LayerRunner::try_adapted(const Linear& linear, kernels::AdaptedProductOp op) const {
+  if (!applies_adapters_) return false;
+  op.adapters = op.kind == OpKind::kEmbed ? weights_.adapters().of_embedding() : weights_.adapters().of(linear.matrix);
+  if (op.adapters == nullptr) return false;
+  op.matrix = &weights_[linear.matrix];
+  op.bias = weights_[linear.bias];
+  backend_.project_adapted(op);
+  return true;
+}
+
 kernels::Stream LayerRunner::stream_into(VectorId norm) const {
   return {buffers_.residual, buffers_.normed, weights_[norm], model_.epsilon};
 }
@@ -27,6 +45,7 @@ kernels::Stream LayerRunner::with_raw_rows(kernels::Stream stream) const {
 void LayerRunner::embed(std::span<const Tap> taps) const {
   kernels::Stream stream = stream_into_layer(0, taps);
   stream.gain = model_.embedding_gain;
+  if (try_adapted({model_.embedding}, {.kind = OpKind::kEmbed, .stream = stream})) return;
   backend_.embed(weights_[model_.embedding], stream);
 }
 
@@ -44,7 +63,10 @@ void LayerRunner::make_layer_inputs() const {
 }
 
 void LayerRunner::project_logits() const {
-  backend_.project_logits(weights_[model_.head.matrix], weights_[model_.head.bias], buffers_.normed, buffers_.logits);
+  if (!try_adapted(model_.head,
+                   {.kind = OpKind::kProjectLogits, .input = buffers_.normed, .logits = buffers_.logits})) {
+    backend_.project_logits(weights_[model_.head.matrix], weights_[model_.head.bias], buffers_.normed, buffers_.logits);
+  }
   if (model_.logit_cap > 0) backend_.cap_logits(buffers_.logits, model_.vocab_size, model_.logit_cap);
 }
 
@@ -147,7 +169,8 @@ void LayerRunner::run(const ExpertsBlock& block, const kernels::Stream& next) co
                               .router_bias = weights_[block.router_bias],
                               .gate_up_bias = weights_[block.gate_up_bias],
                               .down_bias = weights_[block.down_bias],
-                              .expert_scales = weights_[block.expert_scales]};
+                              .expert_scales = weights_[block.expert_scales],
+                              .adapters = applies_adapters_ ? weights_.adapters().of(block) : nullptr};
   if (block.branch) return run_beside(*block.branch, op, next);
   backend_.experts(op);
 }
@@ -174,11 +197,13 @@ void LayerRunner::run_beside(const DenseBranch& branch, kernels::ExpertsOp exper
 }
 
 void LayerRunner::project(const Linear& linear, kernels::Activations input, kernels::Activations output) const {
+  if (try_adapted(linear, {.kind = OpKind::kProject, .input = input, .output = output})) return;
   backend_.project(weights_[linear.matrix], weights_[linear.bias], input, output);
 }
 
 void LayerRunner::project_into_stream(const Linear& linear, kernels::Activations input,
                                       const kernels::Stream& next) const {
+  if (try_adapted(linear, {.kind = OpKind::kProjectIntoStream, .input = input, .stream = next})) return;
   backend_.project_into_stream(weights_[linear.matrix], weights_[linear.bias], input, next);
 }
 

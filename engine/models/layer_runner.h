@@ -41,6 +41,9 @@ class LayerRunner {
         max_drafts_(max_drafts),
         backend_(backend) {}
 
+  // A runner for steps that have adapter scales.
+  [[nodiscard]] LayerRunner with_adapters() const;
+
   // The residual stream, to be followed by this norm.
   [[nodiscard]] kernels::Stream stream_into(VectorId norm) const;
   // The same for what enters a layer; one past the last is the output norm. `taps` has one for each layer, or none.
@@ -75,6 +78,8 @@ class LayerRunner {
   [[nodiscard]] kernels::AttentionOp begin_attention(const AttentionBlock& block) const;
   void project(const Linear& linear, kernels::Activations input, kernels::Activations output) const;
   void project_into_stream(const Linear& linear, kernels::Activations input, const kernels::Stream& next) const;
+  // Queues the op with the matrix's adapters, if it has any and they apply.
+  [[nodiscard]] bool try_adapted(const Linear& linear, kernels::AdaptedProductOp op) const;
 
   const ModelDescription& model_;
   const Weights& weights_;
@@ -82,6 +87,7 @@ class LayerRunner {
   StepBuffers buffers_;
   int max_drafts_;
   kernels::Backend& backend_;
+  bool applies_adapters_ = false;
 };
 
 }  // namespace outrider::engine

@@ -65,6 +65,7 @@ Weights::Weights(const ModelFile& file, const ModelDescription& model, const Wei
     const auto index = static_cast<size_t>(placed.id);
     matrices_[index] =
         load_matrix(file, model.matrices[index], backend, storage_.data() + placed.offset, options.drops_page_cache);
+    adapters_.load(model, placed.id, backend, storage_.data() + placed.offset);
     if (options.on_loaded) options.on_loaded(placed);
   }
   for (size_t i = 0; options.target != nullptr && i < model.matrices.size(); ++i) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/adapters/site_adapters.h"
 #include "engine/memory/buffer.h"
 #include "engine/memory/plan.h"
 #include "engine/models/description.h"
@@ -33,11 +34,13 @@ class Weights {
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)]; }
   const kernels::Matrix* operator[](std::optional<MatrixId> id) const { return id ? &(*this)[*id] : nullptr; }
   const float* operator[](std::optional<VectorId> id) const { return id ? (*this)[*id] : nullptr; }
+  [[nodiscard]] const SiteAdapters& adapters() const { return adapters_; }
 
  private:
   Buffer storage_;
   std::vector<std::shared_ptr<const kernels::Matrix>> matrices_;
   std::vector<const float*> vectors_;
+  SiteAdapters adapters_;
 };
 
 // The values that `source` puts on the device.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/adapters/scales.h"
 #include "engine/cache/snapshot_points.h"
 #include "engine/concat.h"
 
@@ -53,6 +54,9 @@ void check_request(const Request& request, const JobContext& context) {
           concat("from 0 to ", kernels::kMaxTopLogprobs));
   require(request.stop_strings.size() <= kMaxStopStrings, "the number of stop strings", request.stop_strings.size(),
           concat("at most ", kMaxStopStrings));
+  require(request.adapter_scales.empty() || request.adapter_scales.size() == context.num_adapters,
+          "the number of adapter scales", request.adapter_scales.size(), concat("0 or ", context.num_adapters));
+  for (const float scale : request.adapter_scales) require(std::isfinite(scale), "an adapter's scale", scale, "finite");
   check_sampling(request.sampling, vocab_size);
 }
 
@@ -74,10 +78,11 @@ Sequence make_sequence(Request& request, std::span<const TokenId> end_tokens, co
   const int max_new_tokens = request.max_new_tokens < 0 ? room : std::min(request.max_new_tokens, room);
   Sequence sequence{std::move(sampler), std::move(request.prompt), num_prompt_tokens,
                     num_prompt_tokens + max_new_tokens};
+  sequence.adapter_scales = request.adapter_scales;
   if (request.scores_prompt) {
     sequence.num_unscored = num_prompt_tokens - 1;
   } else if (request.cache_prompt) {
-    sequence.cache_key = 0;  // nothing but the tokens shapes the state
+    sequence.cache_key = adapter_cache_key(request.adapter_scales);
     sequence.branch_points = likely_branch_points(sequence.tokens, context.tokenizer);
   }
   return sequence;

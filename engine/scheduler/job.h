@@ -29,6 +29,7 @@ struct JobContext {
   std::span<const TokenId> suppressed_tokens;
   int context_tokens = 0;
   int max_queued = std::numeric_limits<int>::max();  // as in the settings
+  size_t num_adapters = 0;
 };
 
 class Job {

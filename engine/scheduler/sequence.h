@@ -16,10 +16,11 @@ struct Sequence {
   int max_tokens = 0;                 // it ends by length when it has this many, prompt included
   std::optional<uint64_t> cache_key;  // see Prefix; empty keeps it out of the prefix cache
   std::vector<int> branch_points;     // from likely_branch_points
-  int num_unscored = 0;         // of the prompt's last tokens, those whose log-probability is still to be asked for
-  uint64_t id = 0;              // lower is older
-  bool is_paused = false;       // its reader is behind
-  int num_unseen = 0;           // tokens that queued steps will sample
+  int num_unscored = 0;    // of the prompt's last tokens, those whose log-probability is still to be asked for
+  uint64_t id = 0;         // lower is older
+  bool is_paused = false;  // its reader is behind
+  int num_unseen = 0;      // tokens that queued steps will sample
+  std::vector<float> adapter_scales;
   std::vector<TokenId> drafts;  // for the step that is being made; its pages cover them
 
   // The rest is the scheduler's.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/adapters/scales.h"
 #include "engine/memory/plan.h"
 
 namespace outrider::engine {
@@ -20,6 +21,7 @@ void Step::add_run(Sequence& sequence, int num_rows) {
 
   layout.runs.push_back({num_rows + num_drafts, begin, sequence.slot, static_cast<int>(layout.pages.size()), num_drafts,
                          std::exchange(sequence.num_accepted_drafts, 0)});
+  add_adapter_scales(layout, sequence.adapter_scales);
   layout.pages.insert(layout.pages.end(), sequence.pages.begin(), sequence.pages.begin() + pages_for(end + num_drafts));
   if (entry.follows_unseen_token) {
     layout.tokens.push_back(kernels::kLastSampled);

@@ -89,11 +89,13 @@ DeviceInfo CpuBackend::info() const {
 }
 
 WorkspaceBytes CpuBackend::workspace_bytes(const StepLimits& limits) const {
-  return {.device = spilled_bytes(*this, limits) + WorkspaceSizes(limits).total_bytes()};
+  return {.device = AdapterWorkspace(limits, nullptr).num_bytes + spilled_bytes(*this, limits) +
+                    WorkspaceSizes(limits).total_bytes()};
 }
 
 void CpuBackend::prepare(const StepLimits& limits, std::byte* workspace) {
   HostBackend::prepare(limits, workspace);
+  workspace += AdapterWorkspace(limits, nullptr).num_bytes;
   workspace_.spilled_pages = std::exchange(workspace, workspace + spilled_bytes(*this, limits));
   const WorkspaceSizes sizes(limits);
   const auto take = [&](size_t num_bytes) {

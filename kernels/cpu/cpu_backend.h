@@ -27,6 +27,7 @@ struct Product {
   int output_width = 0;
   const int* output_rows = nullptr;
   const float* weights = nullptr;
+  AdapterTerms terms;
 };
 
 // Ops run one at a time, so most of these share memory.
@@ -87,6 +88,8 @@ class CpuBackend final : public HostBackend {
   [[nodiscard]] SampleResult sample_row(std::span<float> logits, const SampleRequest& request) const override;
   void read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const override;
   void multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) override;
+  void multiply_adapted(const AdaptedProductOp& op, std::span<const int> rows, float* output,
+                        int output_width) override;
 
   [[nodiscard]] std::span<const int> first_rows(int count) const { return std::span(counting_).first(count); }
   [[nodiscard]] std::span<const int> step_rows() const { return first_rows(step().num_rows()); }
@@ -105,7 +108,8 @@ class CpuBackend final : public HostBackend {
   ProductInput input_for(const PackedMatrix& matrix, const float* values, std::span<const int> rows);
   void multiply_strips(const Product& product, int first_strip, int end_strip) const;
   void multiply_rows(const Matrix& matrix, const float* bias, const float* input, std::span<const int> rows,
-                     float* output, int output_width, const float* weights = nullptr);
+                     float* output, int output_width, const float* weights = nullptr,
+                     const MatrixAdapters* adapters = nullptr);
 
   // Page `index` of the run's sequence: in its table or ring, or else where it is spilled, which is null if it is not.
   [[nodiscard]] std::byte* cache_page(const AttentionOp& op, int run, int index) const;
@@ -119,7 +123,8 @@ class CpuBackend final : public HostBackend {
   void convolve(const DeltaNetOp& op, int run, int head) const;
   void apply_delta_rule(const DeltaNetOp& op, int run, int head) const;
   void route(const ExpertsOp& op);
-  void add_down_products(std::span<Product> products, const float* hidden, int num_hidden_rows);
+  void add_down_products(std::span<Product> products, const float* hidden, int num_hidden_rows,
+                         const MatrixAdapters* adapters);
 
   static constexpr int kTasksPerThread = 6;  // enough to even out threads of unequal speed, few enough to stream
 

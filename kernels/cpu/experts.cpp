@@ -8,7 +8,8 @@ void CpuBackend::route(const ExpertsOp& op) {
   const int num_rows = step().num_rows();
   const int router_width = op.router->spec().num_outputs();
   const Activations input = op.router_input.data != nullptr ? op.router_input : op.stream.normed;
-  multiply_rows(*op.router, op.router_bias, floats(input), step_rows(), workspace_.router_logits, router_width);
+  multiply_rows(*op.router, op.router_bias, floats(input), step_rows(), workspace_.router_logits, router_width,
+                /*weights=*/nullptr, op.adapters != nullptr ? op.adapters->router : nullptr);
 
   const size_t num_pairs = static_cast<size_t>(num_rows) * shape.num_used;
   routing_.choices.resize(num_pairs);
@@ -37,10 +38,15 @@ void CpuBackend::route(const ExpertsOp& op) {
 }
 
 // Each thread owns columns of the residual and takes the experts in order, which fixes the order of a row's sum.
-void CpuBackend::add_down_products(std::span<Product> products, const float* hidden, int num_hidden_rows) {
+void CpuBackend::add_down_products(std::span<Product> products, const float* hidden, int num_hidden_rows,
+                                   const MatrixAdapters* adapters) {
   const PackedMatrix& matrix = *products.front().matrix;
   const ProductInput input = input_for(matrix, hidden, first_rows(num_hidden_rows));
-  for (Product& product : products) product.input = input;
+  for (Product& product : products) {
+    product.input = input;
+    product.terms = reduce_rows(matrix, adapters, product.expert, {hidden, product.input_rows, product.output_rows},
+                                product.input_rows.front());
+  }
   for_ranges(matrix.num_strips(), 1, [&](int first, int end) {
     for (const Product& product : products) multiply_strips(product, first, end);
   });
@@ -52,6 +58,7 @@ void CpuBackend::experts(const ExpertsOp& op) {
   if (num_rows == 0) return;
   route(op);
 
+  const ExpertAdapters adapters = op.adapters != nullptr ? *op.adapters : ExpertAdapters{};
   const bool has_shared = shape.shared_width > 0;
   const bool shared_is_quantized = has_shared && packed(*op.shared_gate_up).has_quantized_part();
   const ProductInput input =
@@ -93,6 +100,14 @@ void CpuBackend::experts(const ExpertsOp& op) {
                workspace_.shared_hidden, 0);
   }
 
+  for (size_t i = 0, first_row = 0; i < gate_up_products_.size(); ++i) {
+    Product& product = gate_up_products_[i];
+    product.terms =
+        reduce_rows(*product.matrix, i < num_routed ? adapters.gate_up : adapters.shared_gate_up, product.expert,
+                    {input.values, product.input_rows, product.input_rows.data()}, first_row);
+    first_row += product.input_rows.size();
+  }
+
   // Experts have unequal numbers of rows, so each is cut in several tasks even when there are many.
   const auto num_products = static_cast<int>(gate_up_products_.size());
   const int num_shares = std::max(4, kTasksPerThread * num_threads() / num_products);
@@ -102,8 +117,11 @@ void CpuBackend::experts(const ExpertsOp& op) {
     const int count = product.matrix->num_strips();
     multiply_strips(product, count * share / num_shares, count * (share + 1) / num_shares);
   });
-  add_down_products(std::span(down_products_).first(num_routed), workspace_.expert_hidden, num_rows * shape.num_used);
-  if (has_shared) add_down_products(std::span(down_products_).last(1), workspace_.shared_hidden, num_rows);
+  add_down_products(std::span(down_products_).first(num_routed), workspace_.expert_hidden, num_rows * shape.num_used,
+                    adapters.down);
+  if (has_shared) {
+    add_down_products(std::span(down_products_).last(1), workspace_.shared_hidden, num_rows, adapters.shared_down);
+  }
   if (sums_apart) return add_to_stream(sums, op.stream, shape.width);
   normalize(op.stream, shape.width);
 }

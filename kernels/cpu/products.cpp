@@ -32,8 +32,10 @@ Strip find_strip(const MatrixSpec& spec, int index) {
   return strip;
 }
 
-void multiply_tile(const VectorKernels& kernels, const Product& product, const Strip& strip, std::span<const int> rows,
+// The tile has the product's rows from number `first` on.
+void multiply_tile(const VectorKernels& kernels, const Product& product, const Strip& strip, size_t first, int num_rows,
                    TileResult& result) {
+  const std::span<const int> rows = product.input_rows.subspan(first, num_rows);
   const int width = product.matrix->spec().num_inputs;
   const DType type = product.matrix->spec().parts[strip.part].type;
   std::array<const void*, kTileRows> inputs;
@@ -48,8 +50,12 @@ void multiply_tile(const VectorKernels& kernels, const Product& product, const S
                     .num_panels = (strip.num_outputs + kernels.num_lanes - 1) / kernels.num_lanes,
                     .num_inputs = width,
                     .rows = inputs.data(),
-                    .num_rows = static_cast<int>(rows.size()),
+                    .num_rows = num_rows,
                     .result = result.data()});
+  for (int row = 0; product.terms.adapters != nullptr && row < num_rows; ++row) {
+    product.terms.add(strip.part, first + row, strip.first_row,
+                      std::span(row_at(result.data(), row, kStripColumns), strip.num_outputs));
+  }
 }
 
 // gates = activation(gates, ups), with the biases added first.
@@ -126,10 +132,10 @@ void CpuBackend::multiply_strips(const Product& product, int first_strip, int en
     const Strip strip = find_strip(spec, index);
     for (size_t first = 0; first < product.input_rows.size(); first += kTileRows) {
       const auto num_rows = static_cast<int>(std::min<size_t>(kTileRows, product.input_rows.size() - first));
-      const std::span<const int> rows = product.input_rows.subspan(first, num_rows);
-      multiply_tile(kernels_, product, strip, rows, result);
+      multiply_tile(kernels_, product, strip, first, num_rows, result);
       if (spec.gated) {
-        multiply_tile(kernels_, product, {1, strip.first_row, strip.first_output, strip.num_outputs}, rows, up);
+        multiply_tile(kernels_, product, {1, strip.first_row, strip.first_output, strip.num_outputs}, first, num_rows,
+                      up);
         activate_tile(kernels_, product, strip, num_rows, result, up);
       }
       for (int row = 0; row < num_rows; ++row)
@@ -139,7 +145,7 @@ void CpuBackend::multiply_strips(const Product& product, int first_strip, int en
 }
 
 void CpuBackend::multiply_rows(const Matrix& matrix, const float* bias, const float* input, std::span<const int> rows,
-                               float* output, int output_width, const float* weights) {
+                               float* output, int output_width, const float* weights, const MatrixAdapters* adapters) {
   if (rows.empty()) return;
   const Product product{.matrix = &packed(matrix),
                         .bias = bias,
@@ -148,13 +154,19 @@ void CpuBackend::multiply_rows(const Matrix& matrix, const float* bias, const fl
                         .output = output,
                         .output_width = output_width,
                         .output_rows = counting_.data(),
-                        .weights = weights};
+                        .weights = weights,
+                        .terms = reduce_rows(matrix, adapters, 0, {input, rows, rows.data()})};
   for_ranges(product.matrix->num_strips(), 1, [&](int first, int end) { multiply_strips(product, first, end); });
 }
 
 void CpuBackend::multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) {
   const auto num_rows = static_cast<int>(input.size() / matrix.spec().num_inputs);
   multiply_rows(matrix, nullptr, input.data(), first_rows(num_rows), output, matrix.spec().num_outputs());
+}
+
+void CpuBackend::multiply_adapted(const AdaptedProductOp& op, std::span<const int> rows, float* output,
+                                  int output_width) {
+  multiply_rows(*op.matrix, op.bias, floats(op.input), rows, output, output_width, /*weights=*/nullptr, op.adapters);
 }
 
 void CpuBackend::read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "kernels/cuda/adapters.h"
 #include "kernels/cuda/graph_cache.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/region.h"
@@ -57,7 +58,7 @@ void carve_workspace(StepContext& step, int num_multiprocessors, Carver& carver)
       std::max({Repacker::staging_bytes(limits.max_matrix_inputs), gather_scratch_bytes(limits),
                 sizeof(float) * limits.max_rows * limits.norm_branch_width, attention_scratch_bytes(limits),
                 delta_scratch_bytes(limits), experts_scratch_bytes(limits), draft_scratch_bytes(limits),
-                Sampler::scratch_bytes(limits)}));
+                Sampler::scratch_bytes(limits), adapter_scratch_bytes(limits)}));
 }
 
 size_t drafts_bytes(const StepLimits& limits) { return sizeof(Draft) * kMaxDrafts * limits.max_runs; }
@@ -269,7 +270,7 @@ class CudaBackend final : public CudaSizes<Backend> {
   void activate(const ActivateOp& op) override { launch_activate(step_, op); }
   void mix_layer_inputs(const LayerInputsOp& op) override { launch_layer_inputs(step_, op); }
   void layer_norm(const LayerNormOp& op) override { launch_layer_norm(step_, op); }
-  void project_adapted(const AdaptedProductOp& /*op*/) override { throw BackendError("adapters are not implemented"); }
+  void project_adapted(const AdaptedProductOp& op) override { launch_adapted_product(step_, op); }
 
   void pair_with_previous(const PairOp& op) override { launch_pair(step_, op); }
   void remember(const HiddenRows& hidden) override { launch_remember(step_, hidden); }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <string>
 
+#include "kernels/cuda/adapters.h"
 #include "kernels/cuda/device/routing.cuh"
 #include "kernels/cuda/launchers.h"
 
@@ -131,12 +132,17 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
 
   launch_product(step, *op.router, op.router_bias, op.router_input.data != nullptr ? op.router_input.data : input,
                  num_rows, {scratch.logits, shape.num_experts + 1, Epilogue::kStoreFloat});
+  if (op.adapters != nullptr) launch_router_terms(step, op, scratch.logits, shape.num_experts + 1);
   step.queue->launch(
       "route", shape.num_experts <= 256 ? route_kernel<8> : route_kernel<16>,
       {static_cast<unsigned>(ceil_div(num_rows, kRouterWarps)), kRouterThreads},
       RouteParams{step.plan.counts, scratch, step.router_counters, router, step.limits.max_rows, tile_rows});
-  launch_expert_product(step, gate_up, scratch.work, tile_rows);
-  launch_expert_product(step, down, scratch.work, tile_rows);
+  if (op.adapters != nullptr) {
+    launch_adapted_experts(step, *op.adapters, gate_up, down, scratch.work, tile_rows);
+  } else {
+    launch_expert_product(step, gate_up, scratch.work, tile_rows);
+    launch_expert_product(step, down, scratch.work, tile_rows);
+  }
   launch_norm(step, op.stream, shape.width, {{scratch.outputs, scratch.weights, pairs_per_row(shape)}});
 }
 

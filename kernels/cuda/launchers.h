@@ -33,7 +33,7 @@ void launch_copy(Queue& queue, void* destination, const void* source, size_t num
 struct ProductOutput {
   void* data;
   int stride;
-  Epilogue epilogue;  // a gated matrix chooses its own
+  Epilogue epilogue;  // a gated matrix chooses its own, but kStoreFloat gets its gates and ups unmixed
   int first_column = 0;
 };
 
@@ -50,6 +50,7 @@ struct ExpertProduct {
   __half* output;  // a row for each pair
   int output_stride;
   const float* bias = nullptr;  // of the routed experts
+  float* unmixed = nullptr;     // takes gates and ups in place of `output`, in rows twice as far apart
 };
 
 // Of a matrix that has a single part or is gated. A gated pair of two types takes two passes.

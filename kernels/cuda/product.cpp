@@ -136,6 +136,12 @@ KernelWork product_work(const MatrixSpec& spec, double num_rows, double num_copi
   return work;
 }
 
+// Has a gated matrix's results stored in the order of its packed rows.
+void leave_unmixed(ProductSegment& segment, int pass) {
+  segment.epilogue = Epilogue::kStoreFloat;
+  segment.first_output = pass * segment.weights.num_rows;
+}
+
 }  // namespace
 
 std::string describe_product(const MatrixSpec& spec) {
@@ -189,6 +195,7 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     if (step.queue->target().is_hopper) params.input_map = make_input_map(input, spec.num_inputs, num_rows, tile_rows);
     if (spec.gated) {
       params.segments[0] = pass_segment(matrix, pass);
+      if (output.epilogue == Epilogue::kStoreFloat) leave_unmixed(params.segments[0], pass);
     } else {
       int first_output = output.first_column;
       ProductSegment* next = params.segments;
@@ -229,10 +236,11 @@ void launch_expert_product(StepContext& step, const ExpertProduct& product, cons
     for (size_t i = 0; i < matrices.size(); ++i) {
       if (pass < num_passes(matrices[i]))
         params.segments[i] = pass_segment(*matrices[i], pass, i == 0 ? product.bias : nullptr);
+      if (product.unmixed != nullptr) leave_unmixed(params.segments[i], pass);
       params.num_bands = std::max(params.num_bands, params.segments[i].weights.num_bands);
     }
-    params.output = product.output;
-    params.output_stride = product.output_stride;
+    params.output = product.unmixed != nullptr ? static_cast<void*>(product.unmixed) : product.output;
+    params.output_stride = product.output_stride * (product.unmixed != nullptr ? 2 : 1);
     params.experts = work;
     params.input = product.input;
     params.input_row_bytes = product.input_stride * static_cast<int>(sizeof(__half));

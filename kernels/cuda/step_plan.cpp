@@ -139,6 +139,7 @@ StepPlan carve_step_plan(const StepLimits& limits, Carver& carver) {
       .short_runs = carver.take<RunPlan>(limits.max_runs),
       .long_runs = carver.take<RunPlan>(max_long_runs(limits)),
       .draft_sampling = carver.take<SampleSettings>(limits.max_runs),
+      .adapter_scales = carver.take<float>(static_cast<size_t>(limits.max_runs) * limits.num_adapters),
       .split_rows = carver.take<SplitRow>(max_short_rows(limits)),
       .chunks = carver.take<DeltaChunk>(max_delta_chunks(limits)),
       .long_items = carver.take<AttentionItem>(limits.max_rows * group / kLongAttentionRows + max_long_runs(limits)),
@@ -157,6 +158,10 @@ void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num
   std::ranges::copy(layout.pages, plan.pages);
   for (size_t i = 0; layout.is_drafting && i < layout.runs.size(); ++i) {
     plan.draft_sampling[i] = i < layout.draft_sampling.size() ? layout.draft_sampling[i] : SampleSettings{};
+  }
+  for (size_t i = 0; i < layout.adapter_scales.size(); ++i) {
+    const int slot = layout.runs.at(i / limits.num_adapters).slot;
+    plan.adapter_scales[slot * limits.num_adapters + i % limits.num_adapters] = layout.adapter_scales[i];
   }
 
   for (const Run& run : layout.runs) {

@@ -78,6 +78,7 @@ struct StepPlan {
   RunPlan* short_runs;
   RunPlan* long_runs;
   SampleSettings* draft_sampling;  // for each run of a drafter's pass
+  float* adapter_scales;           // [slots][num_adapters], for the step's runs
   SplitRow* split_rows;
   DeltaChunk* chunks;
   AttentionItem* long_items;

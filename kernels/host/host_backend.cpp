@@ -145,7 +145,8 @@ void HostBackend::copy(void* destination, const void* source, size_t num_bytes) 
   std::copy_n(static_cast<const std::byte*>(source), num_bytes, static_cast<std::byte*>(destination));
 }
 
-void HostBackend::prepare(const StepLimits& limits, std::byte* /*workspace*/) {
+void HostBackend::prepare(const StepLimits& limits, std::byte* workspace) {
+  adapter_workspace_ = {limits, workspace};
   limits_ = limits;
   slots_.assign(limits.max_runs, {});
   results_.clear();

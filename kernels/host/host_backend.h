@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "kernels/backend.h"
+#include "kernels/host/adapters.h"
 #include "kernels/host/thread_pool.h"
 
 namespace outrider::kernels {
@@ -71,6 +72,12 @@ class HostBackend : public Backend {
   virtual void read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const = 0;
   // output[rows][num_outputs] = matrix * input[rows][num_inputs], for up to StepLimits::max_rows rows.
   virtual void multiply_dense_rows(const Matrix& matrix, std::span<const float> input, float* output) = 0;
+  // output[i], in rows `output_width` apart, = the op's product with its adapters' terms, for the step's row rows[i].
+  virtual void multiply_adapted(const AdaptedProductOp& op, std::span<const int> rows, float* output,
+                                int output_width) = 0;
+  // Multiplies by A. The results take the workspace's rows from `first_row` on. `adapters` may be null.
+  AdapterTerms reduce_rows(const Matrix& matrix, const MatrixAdapters* adapters, int expert, const AdaptedRows& rows,
+                           size_t first_row = 0);
 
   [[nodiscard]] ThreadPool& pool() { return pool_; }
   [[nodiscard]] int num_threads() const { return pool_.num_threads(); }
@@ -86,6 +93,7 @@ class HostBackend : public Backend {
 
   ThreadPool pool_;
   StepLimits limits_;
+  AdapterWorkspace adapter_workspace_;
   StepLayout step_;
   std::vector<Slot> slots_;
   std::deque<std::vector<SampleResult>> results_;

@@ -33,9 +33,13 @@ void ReferenceBackend::experts(const ExpertsOp& op) {
   const int width = shape.width;
   const float* input = floats(op.stream.normed);
 
+  const ExpertAdapters adapters = op.adapters != nullptr ? *op.adapters : ExpertAdapters{};
+  std::vector<int> all_rows(step().num_rows());
+  std::iota(all_rows.begin(), all_rows.end(), 0);
   const float* router_input = op.router_input.data != nullptr ? floats(op.router_input) : input;
   const std::vector<float> router_logits =
-      multiply(*op.router, 0, op.router_bias, {router_input, row_at(router_input, step().num_rows(), width)});
+      multiply(*op.router, adapters.router, 0, op.router_bias,
+               {router_input, row_at(router_input, step().num_rows(), width)}, all_rows);
   std::vector<std::vector<WeightedRow>> routed_rows(shape.num_experts);
   std::vector<WeightedRow> shared_rows;
   std::vector<reference::ExpertChoice> choices(shape.num_used);
@@ -53,11 +57,17 @@ void ReferenceBackend::experts(const ExpertsOp& op) {
   const auto add_expert = [&](const Matrix& gate_up, const Matrix& down, int expert,
                               std::span<const WeightedRow> rows) {
     std::vector<float> x;
-    for (const WeightedRow& it : rows)
+    std::vector<int> step_rows;
+    for (const WeightedRow& it : rows) {
       x.insert(x.end(), row_at(input, it.row, width), row_at(input, it.row + 1, width));
+      step_rows.push_back(it.row);
+    }
+    const bool is_shared = &down == op.shared_down;
     const std::vector<float> hidden =
-        multiply(gate_up, expert, reference::expert_bias(op.gate_up_bias, expert, 2 * shape.expert_width), x);
-    const std::vector<float> y = multiply(down, expert, reference::expert_bias(op.down_bias, expert, width), hidden);
+        multiply(gate_up, is_shared ? adapters.shared_gate_up : adapters.gate_up, expert,
+                 reference::expert_bias(op.gate_up_bias, expert, 2 * shape.expert_width), x, step_rows);
+    const std::vector<float> y = multiply(down, is_shared ? adapters.shared_down : adapters.down, expert,
+                                          reference::expert_bias(op.down_bias, expert, width), hidden, step_rows);
     for (size_t i = 0; i < rows.size(); ++i) {
       reference::add_scaled(row_at(sums.data(), rows[i].row, width), rows[i].weight, &y[i * width], width);
     }

@@ -71,7 +71,7 @@ std::unique_ptr<Matrix> ReferenceBackend::load_matrix(const MatrixSpec& spec, st
 }
 
 std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, int expert, const float* bias,
-                                              std::span<const float> input) {
+                                              std::span<const float> input, const AdapterTerms& terms) {
   const auto& stored = static_cast<const StoredMatrix&>(matrix);
   const bool gated = matrix.spec().gated;
   const int num_inputs = matrix.spec().num_inputs;
@@ -88,9 +88,10 @@ std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, int expert, 
       if (gated) stored.read_row(expert, num_outputs + output, up_weights);
       for (int row = 0; row < num_rows; ++row) {
         const float* x = row_at(input.data(), row, num_inputs);
-        float y = dot(weights.data(), x, num_inputs);
+        float y = dot(weights.data(), x, num_inputs) + terms.term(row, output);
         if (gated) {
-          const float up = dot(up_weights.data(), x, num_inputs) + bias_at(2 * output + 1);
+          const float up =
+              dot(up_weights.data(), x, num_inputs) + terms.term(row, num_outputs + output) + bias_at(2 * output + 1);
           y = reference::activate(matrix.spec().activation, y + bias_at(2 * output), up);
         } else {
           y += bias_at(output);
@@ -100,6 +101,28 @@ std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, int expert, 
     }
   });
   return result;
+}
+
+std::vector<float> ReferenceBackend::multiply(const Matrix& matrix, const MatrixAdapters* adapters, int expert,
+                                              const float* bias, std::span<const float> input,
+                                              std::span<const int> step_rows) {
+  std::vector<int> input_rows(step_rows.size());
+  std::iota(input_rows.begin(), input_rows.end(), 0);
+  return multiply(matrix, expert, bias, input,
+                  reduce_rows(matrix, adapters, expert, {input.data(), input_rows, step_rows.data()}));
+}
+
+void ReferenceBackend::multiply_adapted(const AdaptedProductOp& op, std::span<const int> rows, float* output,
+                                        int output_width) {
+  const int num_inputs = op.matrix->spec().num_inputs;
+  const int num_outputs = op.matrix->spec().num_outputs();
+  std::vector<float> input;
+  for (const int row : rows)
+    std::copy_n(row_at(floats(op.input), row, num_inputs), num_inputs, std::back_inserter(input));
+  const std::vector<float> result = multiply(*op.matrix, op.adapters, 0, op.bias, input, rows);
+  for (int i = 0; i < std::ssize(rows); ++i) {
+    std::copy_n(row_at(result.data(), i, num_outputs), num_outputs, row_at(output, i, output_width));
+  }
 }
 
 void ReferenceBackend::read_matrix_row(const Matrix& matrix, int row, std::span<float> values) const {

@@ -29,11 +29,16 @@ void add_token_cases(std::vector<Case>& cases);
 void add_attention_cases(std::vector<Case>& cases);
 void add_delta_net_cases(std::vector<Case>& cases);
 void add_expert_cases(std::vector<Case>& cases);
+void add_adapter_cases(std::vector<Case>& cases);
 void add_sampling_cases(std::vector<Case>& cases);
 void add_encoder_cases(std::vector<Case>& cases);
 void add_pair_cases(std::vector<Case>& cases);
 void add_draft_cases(std::vector<Case>& cases);
 void add_verification_cases(std::vector<Case>& cases);
+
+// Draws inputs until the last expert chosen leads the next by ten times what rounding can move a router logit.
+Table inputs_without_near_ties(Random& random, const RandomMatrix& router, std::span<const float> bias,
+                               const ExpertsShape& shape, int num_rows);
 
 // Qwen3.5's dense 27B and its 35B-A3B.
 struct ModelShape {

@@ -57,26 +57,6 @@ struct ExpertVectors {
   std::vector<float> scales;
 };
 
-// Draws inputs until the last expert chosen leads the next by ten times what rounding can move a router logit.
-Table inputs_without_near_ties(Random& random, const RandomMatrix& router, std::span<const float> bias,
-                               const ExpertsShape& shape, int num_rows) {
-  constexpr float kLead = 0.06F;
-  Table weights(shape.num_experts, shape.width);
-  dequantize(router.spec().parts[0].type, router.rows()[0].data, weights.values);
-  Table inputs;
-  std::vector<float> logits(shape.num_experts);
-  while (inputs.num_rows < num_rows) {
-    const Table input = random.activations(1, shape.width);
-    for (int expert = 0; expert < shape.num_experts; ++expert) {
-      logits[expert] = reference::dot(weights.row(expert).data(), input.values.data(), shape.width);
-      if (!bias.empty()) logits[expert] += bias[expert];
-    }
-    std::ranges::sort(logits, std::greater{});
-    if (logits[shape.num_used - 1] - logits[shape.num_used] > kLead) inputs.append(input);
-  }
-  return inputs;
-}
-
 void check_experts(Trial& trial, const ExpertsCase& tested) {
   constexpr int kSamples = 131;  // enough to reach nearly all of 256 experts
   const ExpertsShape& shape = tested.shape;
@@ -134,6 +114,25 @@ void check_experts(Trial& trial, const ExpertsCase& tested) {
 }
 
 }  // namespace
+
+Table inputs_without_near_ties(Random& random, const RandomMatrix& router, std::span<const float> bias,
+                               const ExpertsShape& shape, int num_rows) {
+  constexpr float kLead = 0.06F;
+  Table weights(shape.num_experts, shape.width);
+  dequantize(router.spec().parts[0].type, router.rows()[0].data, weights.values);
+  Table inputs;
+  std::vector<float> logits(shape.num_experts);
+  while (inputs.num_rows < num_rows) {
+    const Table input = random.activations(1, shape.width);
+    for (int expert = 0; expert < shape.num_experts; ++expert) {
+      logits[expert] = reference::dot(weights.row(expert).data(), input.values.data(), shape.width);
+      if (!bias.empty()) logits[expert] += bias[expert];
+    }
+    std::ranges::sort(logits, std::greater{});
+    if (logits[shape.num_used - 1] - logits[shape.num_used] > kLead) inputs.append(input);
+  }
+  return inputs;
+}
 
 void add_expert_cases(std::vector<Case>& cases) {
   const auto add = [&](const std::string& name, Size size, const ExpertsCase& tested) {

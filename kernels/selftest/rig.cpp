@@ -84,6 +84,12 @@ Buffer Rig::make_buffer(const std::string& name, int num_rows, int width, DType 
   return buffer;
 }
 
+Buffer Rig::constant_rows(const Table& table) {
+  const Buffer buffer = make_buffer("constant rows", table.num_rows, table.width, backend_.activation_type());
+  write(buffer, table);
+  return buffer;
+}
+
 Buffer Rig::activation_buffer(int width) {
   return make_buffer("activations", limits_.max_rows, width, backend_.activation_type());
 }

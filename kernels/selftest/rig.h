@@ -42,8 +42,10 @@ class Rig {
   void prepare(StepLimits limits, Launch launch = Launch::kDirect);
 
   const Matrix& load(const RandomMatrix& matrix);
-  const float* constants(std::span<const float> values);   // null if there are none
-  const TokenId* token_ids(std::span<const TokenId> ids);  // likewise
+  const float* constants(std::span<const float> values);      // null if there are none
+  const TokenId* token_ids(std::span<const TokenId> ids);     // likewise
+  const std::byte* upload(std::span<const std::byte> bytes);  // likewise
+  Buffer constant_rows(const Table& table);                   // as activations
   Buffer activation_buffer(int width);
   Buffer logits_buffer();
   StreamBuffers stream_buffers(std::span<const float> norm_weight, bool has_tap = false);
@@ -67,7 +69,6 @@ class Rig {
   };
 
   std::byte* allocate(const std::string& name, size_t num_bytes);
-  const std::byte* upload(std::span<const std::byte> bytes);
   void add_guard(const std::string& name, std::byte* at);
   Buffer make_buffer(const std::string& name, int num_rows, int width, DType type);
 

@@ -1,7 +1,8 @@
 find_package(nlohmann_json 3.11 REQUIRED)
 
 outrider_library(outrider_api
-  SOURCES answer_format.cpp chat_completions.cpp completion.cpp conversation.cpp error.cpp field.cpp infill.cpp json.cpp
+  SOURCES adapters.cpp
+          answer_format.cpp chat_completions.cpp completion.cpp conversation.cpp error.cpp field.cpp infill.cpp json.cpp
           line_cutter.cpp messages.cpp model_info.cpp native.cpp openai_format.cpp options.cpp prompts.cpp
           reply_parts.cpp responses.cpp responses_request.cpp routes.cpp run.cpp service.cpp template_traits.cpp
           text_completions.cpp

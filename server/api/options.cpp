@@ -5,6 +5,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "server/api/adapters.h"
 #include "server/api/answer_format.h"
 #include "server/api/prompts.h"
 
@@ -56,9 +57,7 @@ void refuse_missing_features(const Field& body, RouteKind kind) {
   refuse_unless_off(body, kMissingFeatures);
   refuse_unless_off(body, is_chat(kind) ? kMissingInChat : kMissingWithoutChat);
   if (const Field field = body["suffix"]; !field.string_or("").empty()) field.refuse_unsupported();
-  for (const char* name : {"lora", "image_data"}) {
-    if (const Field field = body[name]; field && field.array_size() > 0) field.refuse_unsupported();
-  }
+  if (const Field field = body["image_data"]; field && field.array_size() > 0) field.refuse_unsupported();
   if (const Field field = body["post_sampling_probs"]; field.boolean_or(false)) field.refuse_unsupported();
   if (const Field field = body["echo"]; field.boolean_or(false) && kind != RouteKind::kText) field.refuse_unsupported();
 }
@@ -184,6 +183,7 @@ CompletionRequest default_options(const Service& service) {
   CompletionRequest request;
   request.options.max_new_tokens = defaults.max_new_tokens;
   request.options.cache_prompt = defaults.cache_prompt;
+  request.options.adapter_scales = service.adapters->own_scales();
   engine::SamplingParams& sampling = request.options.sampling;
   sampling.temperature = defaults.temperature.value_or(sampling.temperature);
   sampling.top_k = defaults.top_k.value_or(sampling.top_k);
@@ -216,6 +216,7 @@ CompletionRequest read_options(const Service& service, const Field& body, RouteK
   options.stop_strings = read_stop_strings(body["stop"]);
   options.ignore_end_tokens = body["ignore_eos"].boolean_or(false);
   options.cache_prompt = body["cache_prompt"].boolean_or(options.cache_prompt);
+  options.adapter_scales = service.adapters->scales_for(body);
   const int num_probs = body["n_probs"].integer_or(0, 0, kernels::kMaxTopLogprobs);
   options.num_top_logprobs = num_probs > 0 ? num_probs : -1;
   if (!is_chat(kind)) read_plain_shape(service, body, request);

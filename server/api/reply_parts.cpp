@@ -70,6 +70,8 @@ Json settings_json(const CompletionRequest& request) {
   for (const auto& [token, bias] : sampling.logit_bias) {
     biases.push_back({{"token", token}, {"bias", finite_logprob(bias)}});
   }
+  Json adapters = Json::array();
+  for (const float scale : options.adapter_scales) adapters.push_back({{"id", adapters.size()}, {"scale", scale}});
   return {{"seed", sampling.seed.value_or(kRandomSeed)},
           {"temperature", sampling.temperature},
           {"top_k", sampling.top_k},
@@ -86,6 +88,7 @@ Json settings_json(const CompletionRequest& request) {
           {"ignore_eos", options.ignore_end_tokens},
           {"n_probs", std::max(0, options.num_top_logprobs)},
           {"cache_prompt", options.cache_prompt},
+          {"lora", std::move(adapters)},
           {"stream", request.stream}};
 }
 

@@ -16,6 +16,8 @@ constexpr auto kDialectRoutes = std::to_array<Route>({
     {"GET", "/props", get_props},
     {"GET", "/models", get_models},
     {"GET", "/v1/models", get_models},
+    {"GET", "/lora-adapters", get_lora_adapters},
+    {.method = "POST", .path = "/lora-adapters", .serve = post_lora_adapters, .takes_list = true},
     {"POST", "/completion", post_completion},
     {"POST", "/completions", post_completion},
     {"POST", "/infill", post_infill},
@@ -44,10 +46,12 @@ void merge_extra_params(Json& body) {
   body.update(Json(field.json()));  // a copy, since the body's members move as it grows
 }
 
-Json parse_body(const http::Request& request) {
+Json parse_body(const Route& route, const http::Request& request) {
   if (request.method == "GET") return nullptr;
   Json body = parse_json(request.body);
-  if (!body.is_object()) throw ApiError(400, "The request body must be a JSON object");
+  if (route.takes_list ? !body.is_array() : !body.is_object()) {
+    throw ApiError(400, std::string("The request body must be a JSON ") + (route.takes_list ? "array" : "object"));
+  }
   return body;
 }
 
@@ -58,7 +62,7 @@ std::span<const Route> dialect_routes() { return kDialectRoutes; }
 http::Reply serve_route(const Route& route, const Service& service, const http::Request& request,
                         const http::Wake& wake) {
   try {
-    Json body = parse_body(request);
+    Json body = parse_body(route, request);
     if (route.takes_extra_params) merge_extra_params(body);
     return route.serve({service, Field(body), wake, request, route.path});
   } catch (const ApiError& failure) {

@@ -25,6 +25,7 @@ struct Route {
   http::Reply (*serve)(const Call&);
   bool needs_key = true;
   bool takes_extra_params = false;  // an object of llama-server's fields, which count as the body's own
+  bool takes_list = false;          // as its body, in place of an object
 };
 
 // Those that generate, tokenize or describe the model.
@@ -42,6 +43,10 @@ http::Reply post_completion(const Call& call);
 http::Reply post_infill(const Call& call);
 http::Reply post_tokenize(const Call& call);
 http::Reply post_detokenize(const Call& call);
+
+// adapters.cpp
+http::Reply get_lora_adapters(const Call& call);
+http::Reply post_lora_adapters(const Call& call);
 
 // model_info.cpp
 http::Reply get_props(const Call& call);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "server/api/adapters.h"
 #include "server/chat/chat.h"
 
 namespace outrider::server::api {
@@ -20,6 +21,7 @@ Service::Service(engine::Engine& loaded_engine, const config::EngineSettings& en
       start_unix_seconds(std::time(nullptr)),
       chat(std::make_shared<Chat>(model, tokenizer, settings.chat)),
       grammars(std::make_shared<engine::GrammarCompiler>(tokenizer, model.vocab_size)),
+      adapters(std::make_shared<Adapters>(model.adapters, settings.applies_adapters)),
       template_traits(probe_template(*chat)) {
   if (!settings.aliases.empty()) model_id = settings.aliases.front();
   for (TokenId token = 0; token < tokenizer.vocab_size(); ++token) {

@@ -19,9 +19,11 @@ class GrammarCompiler;
 
 namespace outrider::server::api {
 
+class Adapters;
+
 inline constexpr const char* kBuildName = "outrider-" OUTRIDER_VERSION;
 
-// Immutable once made, but for what the recorder counts.
+// Immutable once made, but for what the recorder counts and the adapters' scales.
 struct Service {
   Service(engine::Engine& loaded_engine, const config::EngineSettings& engine_settings,
           config::ServerSettings server_settings);
@@ -40,6 +42,7 @@ struct Service {
   // Behind pointers, so that only the files that use them compile their headers.
   std::shared_ptr<const Chat> chat;
   std::shared_ptr<const engine::GrammarCompiler> grammars;
+  std::shared_ptr<Adapters> adapters;
   TemplateTraits template_traits;
   mutable monitor::Recorder recorder;
 };

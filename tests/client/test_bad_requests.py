@@ -94,7 +94,7 @@ def test_missing_features_are_refused_by_name(server, path):
     features = {} if path == "/v1/completions" else {"echo": True}
     features |= {"n_indent": 4, "t_max_predict_ms": 100} if path == CHAT else {"reasoning_budget_tokens": 5}
     features |= {"mirostat": 2, "typical_p": 0.9, "dry_multiplier": 0.8, "xtc_probability": 0.5, "top_n_sigma": 1}
-    features |= {"dynatemp_range": 1, "lora": [{"id": 0, "scale": 1}], "suffix": "a", "post_sampling_probs": True}
+    features |= {"dynatemp_range": 1, "image_data": [{"id": 0}], "suffix": "a", "post_sampling_probs": True}
     for field, value in features.items():
         error = refusal(server, path, GOOD | {field: value})
         assert error["param"] == field and "not support" in error["message"]

@@ -179,7 +179,7 @@ TEST_CASE("a flag without effect leaves one note") {
   const std::string line =
       GENERATE(as<std::string>(), "--mlock --mlock", "--no-mmap", "-fa on", "--jinja", "-kvu", "--cache-reuse 256",
                "--cache-ram 0", "--reasoning-format deepseek-legacy", "--control-vector-layer-range 1 2",
-               "--log-colors", "-ctk F16", "--no-context-shift", "--dry-multiplier 0.0", "--lora ''", "-sm layer");
+               "--log-colors", "-ctk F16", "--no-context-shift", "--dry-multiplier 0.0", "--mmproj ''", "-sm layer");
   const Parsed parsed(line + " -c 5");
   REQUIRE(parsed.server.notes.size() == 1);
   CHECK(parsed.server.notes[0].starts_with(split_line(line)[0] + " is ignored: "));
@@ -237,9 +237,20 @@ TEST_CASE("an error names the flag as it is typed") {
 }
 
 TEST_CASE("one start shows every refused flag") {
-  const std::string error = Parsed("--lora a -c 5 -ctv q4_0").error;
-  CHECK(error.starts_with("--lora is not supported"));
+  const std::string error = Parsed("--mmproj a -c 5 -ctv q4_0").error;
+  CHECK(error.starts_with("--mmproj is not supported"));
   CHECK_THAT(error, ContainsSubstring("\n-ctv is not supported"));
+}
+
+TEST_CASE("adapters add up in order, in llama-server's two spellings of a scale") {
+  const Parsed parsed(
+      "--lora a,b --lora '' --lora-scaled c:d:0.5,e:-2 --lora-scaled f -0.25 --lora-init-without-apply");
+  std::ostringstream listed;
+  for (const auto& [path, scale] : parsed.engine.model.adapters) listed << path.string() << ' ' << scale << ';';
+  CHECK(listed.str() == "a 1;b 1;c:d 0.5;e -2;f -0.25;");
+  CHECK_FALSE(parsed.server.applies_adapters);
+  CHECK(Parsed("--lora-scaled a").error.starts_with("--lora-scaled takes PATH:SCALE"));
+  CHECK(Parsed("--lora-scaled a:nan").error.starts_with("--lora-scaled takes a number"));
 }
 
 TEST_CASE("no error shows a secret") {

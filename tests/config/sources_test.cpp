@@ -118,7 +118,7 @@ TEST_CASE("an error in a file names the file and the line, and shows no secret")
       {"api-key = # none", "api-key was given an empty value"},
       {"metrics = maybe", "metrics takes on or off"},
       {"ts = 1,1", "ts is not supported with several GPUs"},
-      {"lora = a", "lora is not supported"},
+      {"mmproj = a", "mmproj is not supported"},
       {"config = b.conf", "config belongs on the command line"},
       {"version = 2", "version 2 needs a newer Outrider"},
       {"[other]", "a file describes one server"},

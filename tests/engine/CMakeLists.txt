@@ -4,7 +4,7 @@ outrider_library(outrider_engine_fakes
 target_compile_options(outrider_engine_fakes PRIVATE -O1)
 
 outrider_test(engine_test
-  SOURCES description_test.cpp engine_test.cpp mask_workers_test.cpp memory_test.cpp
+  SOURCES description_test.cpp engine_test.cpp mask_workers_test.cpp memory_test.cpp toy_adapter.cpp
           ${PROJECT_SOURCE_DIR}/server/cli/bench_limits.cpp
   LIBRARIES outrider_engine_fakes)
 

@@ -8,7 +8,8 @@
 #include "tests/catch.h"
 #include "tests/engine/fake_hardware.h"
 #include "tests/engine/scheduler_rig.h"
-#include "tests/engine/toy_model.h"
+#include "tests/engine/toy_adapter.h"
+#include "tests/temp_folder.h"
 
 namespace outrider::testing {
 namespace {
@@ -36,8 +37,9 @@ Output generate(Engine& engine, Request request) {
   return whole;
 }
 
-std::vector<float> logprobs(Engine& engine, int prompt_tokens, int max_new_tokens) {
+std::vector<float> logprobs(Engine& engine, int prompt_tokens, int max_new_tokens, std::vector<float> scales = {}) {
   Request request = plain_request(prompt_tokens, max_new_tokens);
+  request.adapter_scales = std::move(scales);
   request.num_top_logprobs = 2;
   std::vector<float> values;
   for (const TokenEvent& event : generate(engine, request).tokens) {
@@ -148,6 +150,27 @@ TEST_CASE("a model split between GPU and CPU gives what it gives whole") {
       CHECK(logprobs(*engine, 70, 5) == expected);
       CHECK(logprobs(*engine, 70, 5) == expected);  // from the prefix cache
     }
+  }
+}
+
+TEST_CASE("an adapter gives what merging it would, wherever the layers are") {
+  const std::string family = GENERATE("llama", "qwen3moe", "qwen35moe");
+  const ToyModel file(family);
+  ToyModel merged(family);
+  const test::TempFolder folder;
+  config::EngineSettings settings{.micro_batch_tokens = 32};
+  settings.model.adapters = {{folder.write("adapter.gguf", merge_toy_adapter(merged, 0.5F))}};
+  const std::vector<float> plain = logprobs(*start_engine(load(file), nullptr), 70, 5);
+  const std::vector<float> expected = logprobs(*start_engine(load(merged), nullptr), 70, 5);
+  for (const auto& [num_gpu_layers, num_cpu_expert_layers] : {std::pair{0, 0}, {1, 0}, {2, 0}, {2, 1}}) {
+    settings.num_gpu_layers = num_gpu_layers;
+    settings.num_cpu_expert_layers = num_cpu_expert_layers;
+    const auto engine = start_engine(load(file, settings), nullptr);
+    CHECK(logprobs(*engine, 70, 5, {1}) != plain);  // so the recording and the cache have seen another scale
+    const auto is_close = [](float got, float wanted) { return std::abs(got - wanted) < 2e-3; };
+    CHECK(std::ranges::equal(logprobs(*engine, 70, 5, {0.5F}), expected, is_close));
+    CHECK(logprobs(*engine, 70, 5, {0}) == plain);
+    CHECK_THROWS_AS(logprobs(*engine, 70, 5, {1, 1}), RequestError);
   }
 }
 

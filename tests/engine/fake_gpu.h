@@ -40,7 +40,9 @@ class FakeGpu : public kernels::Backend {
   size_t delta_state_bytes(const kernels::DeltaNetShape& shape) const override {
     return inner_->delta_state_bytes(shape);
   }
-  kernels::WorkspaceBytes workspace_bytes(const kernels::StepLimits& /*limits*/) const override { return {1024, 512}; }
+  kernels::WorkspaceBytes workspace_bytes(const kernels::StepLimits& limits) const override {
+    return {1024 + inner_->workspace_bytes(limits).device, 512};
+  }
 
   std::unique_ptr<kernels::Region> reserve(size_t max_bytes) override;
   void upload(void* destination, std::span<const std::byte> source) override {
