@@ -54,6 +54,7 @@ void carve_workspace(StepContext& step, int num_multiprocessors, Carver& carver)
       carver.take<float4>(product_partial_vectors(std::max(limits.max_rows, limits.max_outputs), num_multiprocessors));
   step.product_arrivals = carver.take<uint32_t>(size_t{4} * num_multiprocessors * kBandStrips);
   step.router_counters = carver.take<uint32_t>(num_router_counters(limits));
+  step.spilled_pages = carver.take<std::byte>(spilled_pages_bytes(limits));
   step.scratch = carver.take<std::byte>(
       std::max({Repacker::staging_bytes(limits.max_matrix_inputs), gather_scratch_bytes(limits),
                 sizeof(float) * limits.max_rows * limits.norm_branch_width, attention_scratch_bytes(limits),

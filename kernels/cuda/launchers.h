@@ -24,6 +24,7 @@ struct StepContext {
   float4* partial_sums = nullptr;
   uint32_t* product_arrivals = nullptr;
   uint32_t* router_counters = nullptr;
+  std::byte* spilled_pages = nullptr;
 };
 
 // step_copy.cu: brings a plan from page-locked memory without leaving the compute queue for a copy engine.
@@ -102,6 +103,7 @@ void launch_layer_inputs(StepContext& step, const LayerInputsOp& op);
 
 // attention.cu
 size_t attention_page_bytes(const AttentionShape& shape);
+size_t spilled_pages_bytes(const StepLimits& limits);
 size_t attention_scratch_bytes(const StepLimits& limits);
 void launch_attention(StepContext& step, const AttentionOp& op);
 

@@ -17,13 +17,19 @@ inline constexpr int kDeltaChunkRows = 64;
 inline constexpr int kShortAttentionRows = 64;
 inline constexpr int kLongAttentionRows = 128;
 
+struct ItemCounts {
+  int num_short_items;
+  int num_long_items;
+};
+
 struct StepCounts {
   int num_rows;
   int num_outputs;
   int num_short_runs;
   int num_long_runs;
-  int num_short_items;
-  int num_long_items;
+  ItemCounts paged_items;
+  ItemCounts ring_items;
+  int num_spill_copies;
   int num_split_rows;
   int num_chunks;
 };
@@ -52,9 +58,11 @@ struct alignas(16) AttentionItem {
   int num_rows;
   int first_query;  // query q is token q / group, head q % group of the KV head's group
   int end_query;
-  int page_table;  // where the run's starts in StepPlan::pages
-  int first_page;  // indices into that table
+  int page_table;  // where the run's starts in StepPlan::pages; for a ring, the slot
+  int first_page;  // these count from the start of the sequence
   int end_page;
+  int end_spilled_page;  // a ring's page before this one is spilled, to page + spill_offset
+  int spill_offset;
   int first_partial;  // short runs: token t's result goes to partial row first_partial + t * num_splits
   int num_splits;
 };
@@ -64,6 +72,25 @@ struct alignas(16) SplitRow {
   int row;
   int first_partial;
   int num_splits;
+};
+
+// The work of the layers that have one shape of attention.
+struct AttentionLists {
+  SplitRow* split_rows;
+  AttentionItem* long_items;
+  AttentionItem* short_items;
+};
+
+// What a row needs beside its RowPlan to be written to a ring. kernels/ring.h says what is spilled.
+struct alignas(8) RingRow {
+  int num_later_rows;  // in its run
+  int spilled_page;    // or -1
+};
+
+struct SpillCopy {
+  int slot;
+  int page;  // of the sequence
+  int spilled_page;
 };
 
 struct DeltaChunk {
@@ -79,13 +106,17 @@ struct StepPlan {
   RunPlan* long_runs;
   SampleSettings* draft_sampling;  // for each run of a drafter's pass
   float* adapter_scales;           // [slots][num_adapters], for the step's runs
-  SplitRow* split_rows;
   DeltaChunk* chunks;
-  AttentionItem* long_items;
   RowPlan* rows;
-  AttentionItem* short_items;
+  RingRow* ring_rows;
+  SpillCopy* spill_copies;
+  AttentionLists paged;
+  AttentionLists ring;
   int32_t* pages;
 };
+
+inline bool is_short(const Run& run) { return run.num_rows <= kMaxShortRunRows; }
+inline int num_pages_for(int num_tokens) { return ceil_div(num_tokens, kPageTokens); }
 
 // The tokens that each slot keeps on the device: the last sampled one, then its drafts.
 inline constexpr int kSlotTokens = 1 + kMaxDrafts;
@@ -96,7 +127,7 @@ __host__ __device__ inline TokenId resolve_token(const RowPlan& row, const Token
 
 // The most that a step within the limits can need.
 int max_short_rows(const StepLimits& limits);
-int max_partial_rows(const StepLimits& limits);
+int max_long_runs(const StepLimits& limits);
 int max_delta_chunks(const StepLimits& limits);
 
 StepPlan carve_step_plan(const StepLimits& limits, Carver& carver);

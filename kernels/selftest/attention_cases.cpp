@@ -1,60 +1,13 @@
 #include <algorithm>
-#include <cmath>
 
-#include "kernels/selftest/cases.h"
-#include "kernels/selftest/sequence_ops.h"
+#include "kernels/selftest/attention_layers.h"
 
 namespace outrider::kernels::selftest {
 namespace {
 
-// With FP16 operands, queries and softmax weights are rounded, and the exponential magnifies an error in a score.
-constexpr Tolerance kTolerance = Tolerance{.fp32 = 1e-4, .fp16 = 6e-3}.unquantized();
-
-struct Layer {
-  AttentionShape shape;
-  int num_pairs = 0;
-  bool has_norms = false;
-  bool adjacent_pairs = false;
-  float rope_magnitude = 1;
-  int window = 0;
-};
-
-// Gives a rig its op, complete but for the rows that it reads and writes.
-std::function<AttentionOp(Rig&, int num_pages)> layer_maker(Random& random, const Layer& layer) {
-  const AttentionShape shape = layer.shape;
-  std::vector<float> frequencies(layer.num_pairs);
-  for (int i = 0; i < layer.num_pairs; ++i) {
-    frequencies[i] = std::pow(1e6F, -static_cast<float>(i) / static_cast<float>(layer.num_pairs));
-  }
-  const std::vector<float> query_norm = random.normals(layer.has_norms ? shape.head_size : 0, 1.1F, 0.2F);
-  const std::vector<float> key_norm = random.normals(layer.has_norms ? shape.head_size : 0, 1.1F, 0.2F);
-  return [=](Rig& rig, int num_pages) -> AttentionOp {
-    // Scores have a spread of about 2, so a few tokens carry each row, and losing one of them shows.
-    return {.shape = shape,
-            .query_norm = rig.constants(query_norm),
-            .key_norm = rig.constants(key_norm),
-            .epsilon = kEpsilon,
-            .rope = {layer.num_pairs, layer.adjacent_pairs, rig.constants(frequencies), layer.rope_magnitude},
-            .score_scale = 1.7F / std::sqrt(static_cast<float>(shape.head_size)),
-            .pages = rig.pool(num_pages, rig.backend().kv_page_bytes(shape)),
-            .window = layer.window};
-  };
-}
-
-SequenceOp attention_op(Random& random, const Layer& layer) {
-  const auto set_up = [make = layer_maker(random, layer)](Rig& rig, int /*num_slots*/, int num_pages) -> SequenceCall {
-    return [op = make(rig, num_pages), &rig](Activations input, Activations output) mutable {
-      op.input = input;
-      op.output = output;
-      rig.backend().attention(op);
-    };
-  };
-  return {layer.shape.input_width(), layer.shape.output_width(), {.attention = layer.shape}, kTolerance, set_up};
-}
-
 struct DrafterCase {
-  Layer target;
-  Layer drafter;
+  AttentionLayer target;
+  AttentionLayer drafter;
   std::vector<int> context_tokens;  // of each sequence
   int block_rows = 7;
   bool sees_whole_run = true;
@@ -89,45 +42,6 @@ Script drafter_script(const DrafterCase& tested) {
   }
   return script;
 }
-
-// One layer's op with its buffers.
-class LayerRig {
- public:
-  LayerRig(Rig& rig, const AttentionOp& op)
-      : rig_(rig),
-        op_(op),
-        input_(rig.activation_buffer(op.shape.input_width())),
-        queries_(rig.activation_buffer(op.shape.query_width())),
-        keys_values_(rig.activation_buffer(input_.width - queries_.width)),
-        output_(rig.activation_buffer(op.shape.output_width())) {}
-
-  AttentionOp cache_only(Random& random, int num_rows) {
-    rig_.write(keys_values_, random.activations(num_rows, keys_values_.width));
-    AttentionOp op = op_;
-    op.keys_values = keys_values_.activations();
-    return op;
-  }
-
-  AttentionOp attending(Random& random, int num_rows, bool is_split) {
-    AttentionOp op = is_split ? cache_only(random, num_rows) : op_;
-    const Buffer& input = is_split ? queries_ : input_;
-    rig_.write(input, random.activations(num_rows, input.width));
-    rig_.poison(output_, num_rows);
-    op.input = input.activations();
-    op.output = output_.activations();
-    return op;
-  }
-
-  Table read(int num_rows) { return rig_.read(output_, num_rows); }
-
- private:
-  Rig& rig_;
-  AttentionOp op_;
-  Buffer input_;
-  Buffer queries_;
-  Buffer keys_values_;
-  Buffer output_;
-};
 
 // The target's steps write the drafter's cache, and the drafter's passes read it.
 void check_drafter(Trial& trial, const DrafterCase& tested) {
@@ -169,7 +83,7 @@ void check_drafter(Trial& trial, const DrafterCase& tested) {
     for (size_t i = 0; i < script.size(); ++i) {
       if (!script[i].checked) continue;
       verdict.expect_close((script[i].is_drafting ? "drafter's " : "target's ") + plan.describe(i), got[i], expected[i],
-                           kTolerance.limit(rig.backend()));
+                           kAttentionTolerance.limit(rig.backend()));
     }
   });
 }
@@ -180,9 +94,9 @@ void add_drafter_cases(std::vector<Case>& cases) {
     add_case(cases, "attention/drafter-" + name, size, check_drafter, tested);
   };
   const auto drafter = [](AttentionShape shape, int window) {
-    return Layer{.shape = shape, .num_pairs = shape.head_size / 2, .has_norms = true, .window = window};
+    return AttentionLayer{.shape = shape, .num_pairs = shape.head_size / 2, .has_norms = true, .window = window};
   };
-  const Layer small{.shape = {6, 1, 256, true}, .num_pairs = 32, .has_norms = true};
+  const AttentionLayer small{.shape = {6, 1, 256, true}, .num_pairs = 32, .has_norms = true};
   const std::vector<int> contexts{60, 1, 128, 57};
   for (const int window : {0, 4, 61, 500}) {
     add("window-" + std::to_string(window), Size::kSmall, {small, drafter({8, 2, 128}, window), contexts});
@@ -191,7 +105,7 @@ void add_drafter_cases(std::vector<Case>& cases) {
   add("block-16-split", Size::kSmall, {small, drafter({4, 1, 64}, 0), {50, 120}, 16, true, true});
   add("mtp-gated-split", Size::kSmall, {small, small, {62, 1, 126}, 1, false, true});
 
-  const Layer dense{.shape = kDenseModel.attention, .num_pairs = 32, .has_norms = true};
+  const AttentionLayer dense{.shape = kDenseModel.attention, .num_pairs = 32, .has_norms = true};
   constexpr AttentionShape kDSpark{32, 8, 128};
   add("27b-dspark", Size::kLarge, {dense, drafter(kDSpark, 0), {60, 1, 128, 57, 700}});
   add("27b-dspark-4093-cached", Size::kLarge, {dense, drafter(kDSpark, 0), {4093}});
@@ -200,29 +114,13 @@ void add_drafter_cases(std::vector<Case>& cases) {
   add("27b-mtp", Size::kLarge, {dense, dense, {2046, 62}, 1, false});
 }
 
-// Fills the cache, and then runs steps of these sizes.
-Script after_context(int num_cached, const std::vector<int>& row_counts) {
-  Script script = filling_script(0, num_cached);
-  for (const int num_rows : row_counts) script.push_back({{{0, num_rows}}});
-  return script;
-}
-
 }  // namespace
 
 void add_attention_cases(std::vector<Case>& cases) {
-  const auto add = [&](const std::string& name, Size size, const Layer& layer, const Script& script,
-                       Launch launch = Launch::kDirect) {
-    cases.push_back({"attention/" + name, size,
-                     [=](Trial& trial) { check_script(trial, attention_op(trial.random(), layer), script, launch); }});
-  };
-  const auto add_invariance = [&](const std::string& name, Size size, const Layer& layer, int num_cached) {
-    cases.push_back({"attention/" + name + "-invariant-at-" + std::to_string(num_cached), size, [=](Trial& trial) {
-                       check_sequence_invariance(trial, attention_op(trial.random(), layer), num_cached);
-                     }});
-  };
-  const Layer group_of_8{.shape = {16, 2, 128}, .num_pairs = 64, .has_norms = true};
-  const Layer group_of_3{.shape = {6, 2, 64}, .num_pairs = 32, .adjacent_pairs = true};
-  const std::vector<std::pair<std::string, Layer>> layers{
+  const AttentionCases attention(cases);
+  const AttentionLayer group_of_8{.shape = {16, 2, 128}, .num_pairs = 64, .has_norms = true};
+  const AttentionLayer group_of_3{.shape = {6, 2, 64}, .num_pairs = 32, .adjacent_pairs = true};
+  const std::vector<std::pair<std::string, AttentionLayer>> layers{
       {"head64-group3-adjacent", group_of_3},
       {"head128-group8-norms", group_of_8},
       {"head256-group6-gated", {.shape = {6, 1, 256, true}, .num_pairs = 32, .has_norms = true}},
@@ -230,34 +128,44 @@ void add_attention_cases(std::vector<Case>& cases) {
       {"head24-group2-gated", {.shape = {4, 2, 24, true}, .num_pairs = 12, .has_norms = true}},
   };
   for (const auto& [name, layer] : layers) {
-    add(name, Size::kSmall, layer, short_script());
-    add(name + "-long", Size::kLarge, layer, long_script());
+    attention.add(name, Size::kSmall, layer, short_script());
+    attention.add(name + "-long", Size::kLarge, layer, long_script());
   }
-  add("head128-group16", Size::kLarge, {.shape = {16, 1, 128}, .num_pairs = 64}, long_script());
-  add("replayed", Size::kSmall, group_of_3, replay_script(), Launch::kReplayed);
-  add("32-sequences", Size::kLarge, group_of_3, crowd_script(32, 150));
-  add("head128-group8-5003-cached", Size::kLarge, group_of_8, after_context(5003, {4, 1, 40}));
-  add_invariance("head64", Size::kSmall, group_of_3, 58);
-  add_invariance("head64", Size::kLarge, group_of_3, 4090);
-  add_invariance("head128", Size::kLarge, group_of_8, 250);
-  add_invariance("head128", Size::kLarge, group_of_8, 1018);
-  Layer windowed = group_of_3;
+  const AttentionLayer wide{.shape = {2, 1, 512}, .num_pairs = 256, .has_norms = true, .norms_values = true};
+  attention.add("head512-value-norm", Size::kSmall, wide, short_script());
+  attention.add("head328-gated", Size::kLarge, {.shape = {6, 2, 328, true}, .num_pairs = 150}, long_script());
+  attention.add_invariance("head512", Size::kLarge, wide, 570);
+  attention.add("sinks", Size::kSmall, {.shape = {6, 2, 64}, .num_pairs = 32, .has_sinks = true}, short_script());
+  const Script texts{{{{0, 5}}}, {{{0, 16, true}, {1, 1}, {2, 17}}}, {{{2, 70, true}, {0, 9, true}, {1, 64, true}}}};
+  const AttentionLayer mini_lm{
+      .shape = {.num_heads = 12, .num_kv_heads = 12, .head_size = 32, .is_bidirectional = true}};
+  attention.add("minilm-bidirectional", Size::kSmall, mini_lm, texts, Launch::kReplayed);
+  attention.add("minilm-bidirectional-long", Size::kLarge, mini_lm,
+                {{{{0, 512}}}, {{{0, 129, true}, {1, 300}, {2, 3}}}});
+  attention.add("head128-group16", Size::kLarge, {.shape = {16, 1, 128}, .num_pairs = 64}, long_script());
+  attention.add("replayed", Size::kSmall, group_of_3, replay_script(), Launch::kReplayed);
+  attention.add("32-sequences", Size::kLarge, group_of_3, crowd_script(32, 150));
+  attention.add("head128-group8-5003-cached", Size::kLarge, group_of_8, after_context(5003, {4, 1, 40}));
+  attention.add_invariance("head64", Size::kSmall, group_of_3, 58);
+  attention.add_invariance("head64", Size::kLarge, group_of_3, 4090);
+  attention.add_invariance("head128", Size::kLarge, group_of_8, 250);
+  attention.add_invariance("head128", Size::kLarge, group_of_8, 1018);
+  AttentionLayer windowed = group_of_3;
   windowed.window = 37;
-  add("window", Size::kSmall, windowed, short_script());
-  add("window-long", Size::kLarge, windowed, long_script());
-  add_invariance("window", Size::kSmall, windowed, 90);
-  cases.push_back({"attention/rejected-drafts", Size::kSmall, [=](Trial& trial) {
-                     check_rounds(trial, attention_op(trial.random(), group_of_3), rounds_script(1, kMaxDrafts, 50),
-                                  Launch::kReplayed);
-                   }});
+  attention.add("window", Size::kSmall, windowed, short_script());
+  attention.add("window-long", Size::kLarge, windowed, long_script());
+  attention.add_invariance("window", Size::kSmall, windowed, 90);
+  attention.add_rounds("rejected-drafts", group_of_3, rounds_script(1, kMaxDrafts, 50));
+  add_ring_cases(cases);
+  add_cache_type_cases(cases);
   add_drafter_cases(cases);
   for (const ModelShape& model : kModels) {
     const std::string name = model.name;
-    const Layer layer{.shape = model.attention, .num_pairs = 32, .has_norms = true};
-    add(name + "-prefill", Size::kLarge, layer, after_context(0, {512, 1}));
-    add(name + "-2500-cached", Size::kLarge, layer, after_context(2500, {1, 16, 32}));
-    add(name + "-32-sequences", Size::kLarge, layer, crowd_script(32, 24));
-    add_invariance(name, Size::kLarge, layer, 506);
+    const AttentionLayer layer{.shape = model.attention, .num_pairs = 32, .has_norms = true};
+    attention.add(name + "-prefill", Size::kLarge, layer, after_context(0, {512, 1}));
+    attention.add(name + "-2500-cached", Size::kLarge, layer, after_context(2500, {1, 16, 32}));
+    attention.add(name + "-32-sequences", Size::kLarge, layer, crowd_script(32, 24));
+    attention.add_invariance(name, Size::kLarge, layer, 506);
   }
 }
 

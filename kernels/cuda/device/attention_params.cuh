@@ -1,7 +1,7 @@
 // What the kernels of attention.cu are given.
 #pragma once
 
-#include "kernels/cuda/device/tiles.cuh"
+#include "kernels/cuda/device/cache_tiles.cuh"
 #include "kernels/cuda/step_plan.h"
 
 namespace outrider::kernels::cuda {
@@ -15,19 +15,51 @@ struct AttentionScratch {
   float2* partial_sums;  // [partial rows][heads]: the highest score (base 2), and the sum of weights relative to it
 };
 
-struct AttentionParams {
-  AttentionOp op;
-  StepPlan plan;
-  AttentionScratch scratch;
+// For each KV head, a page holds the tiles of its keys and then those of its values.
+struct PageLayout {
   int padded_head;
+  int tile_columns;
+  int key_tile_bytes;
+  int value_tile_bytes;
+  int values_offset;
+  int kv_head_bytes;
+  int page_bytes;
+
+  __device__ int offset_of(int kv_head, bool is_value, int tile) const {
+    return kv_head * kv_head_bytes + (is_value ? values_offset + tile * value_tile_bytes : tile * key_tile_bytes);
+  }
+};
+
+// Offsets into the flash kernel's shared memory.
+struct SlotLayout {
+  int slots_offset;
+  int slot_bytes;
+  int barriers_offset;
+  int shared_bytes;
+};
+
+struct AttentionParams {
+  AttentionOp op;  // its window and sees_whole_run also say what its shape does
+  StepPlan plan;
+  AttentionLists lists;
+  const ItemCounts* counts;
+  AttentionScratch scratch;
+  std::byte* spilled_pages;
+  int num_ring_pages;  // 0 without a ring
+  int num_mixed_values;
+  PageLayout page;
+  SlotLayout slots;
 
   __host__ __device__ int first_prepared_head() const { return op.input.data == nullptr ? op.shape.num_heads : 0; }
+  __host__ __device__ int end_prepared_head() const {
+    return op.shape.num_heads + (op.reads_only ? 0 : 2 * op.shape.num_kv_heads);
+  }
 
   // Heads count through queries, keys and values.
   __device__ const __half* input(int row, int head) const {
     const AttentionShape& shape = op.shape;
     const int cached_head = head - shape.num_heads;
-    const bool is_split = op.keys_values.data != nullptr;
+    const bool is_split = op.keys_values.data != nullptr || op.reads_only;
     if (is_split && cached_head >= 0) {
       return static_cast<const __half*>(op.keys_values.data) +
              (static_cast<size_t>(row) * 2 * shape.num_kv_heads + cached_head) * shape.head_size;
@@ -42,8 +74,12 @@ struct AttentionParams {
     return static_cast<__half*>(op.output.data) +
            (static_cast<size_t>(row) * op.shape.num_heads + head) * op.shape.head_size;
   }
-  __device__ std::byte* cache_tile(int page, int kv_head, bool values) const {
-    return op.pages.base + page * op.pages.stride_bytes + (2 * kv_head + values) * kTileRows * padded_head * 2;
+  __device__ std::byte* pool_item(int index) const { return op.pages.base + index * op.pages.stride_bytes; }
+  __device__ std::byte* ring_page(int slot, int page_of_sequence) const {
+    return pool_item(slot) + static_cast<size_t>(page_of_sequence % num_ring_pages) * page.page_bytes;
+  }
+  __device__ std::byte* spilled_page(int index) const {
+    return spilled_pages + static_cast<size_t>(index) * page.page_bytes;
   }
 };
 
