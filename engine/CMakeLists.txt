@@ -17,4 +17,6 @@ outrider_library(outrider_engine
           models/qwen.cpp models/qwen35.cpp models/rope.cpp models/weights.cpp
   PUBLIC outrider_formats outrider_machine outrider_text outrider_kernels Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog)
+add_subdirectory(quality)
+add_subdirectory(quantize)
 add_subdirectory(scheduler)

@@ -4,7 +4,7 @@ function(outrider_kernel_library name)
   target_compile_options(${name} PRIVATE -O3)
 endfunction()
 
-foreach(folder host reference cpu cuda_loader cuda selftest)
+foreach(folder host reference cpu cuda_loader cuda selftest tools)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -72,7 +72,9 @@ class HeaderParser {
     for (uint64_t i = 0; i < num_keys; ++i) {
       const std::string key = text();
       if (header.metadata.find(key) != nullptr) throw ModelError("key " + printable(key) + " appears twice");
+      const uint64_t offset = position_;
       header.metadata.set(key, value(key));
+      header.keys.push_back({key, offset, position_ - offset});
     }
     const uint64_t alignment = data_alignment(header.metadata);
     for (uint64_t i = 0; i < num_tensors; ++i) header.tensors.push_back(tensor(alignment));

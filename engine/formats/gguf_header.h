@@ -21,10 +21,18 @@ struct GgufTensor {
   [[nodiscard]] size_t stored_bytes() const { return storage == Storage::kI64 ? 2 * info.num_bytes : info.num_bytes; }
 };
 
+// Where a key's type and value lie in the file.
+struct GgufKey {
+  std::string name;
+  uint64_t offset = 0;
+  size_t num_bytes = 0;
+};
+
 struct GgufHeader {
   Metadata metadata;
   std::vector<GgufTensor> tensors;
   uint64_t data_offset = 0;
+  std::vector<GgufKey> keys;
 };
 
 // Trusts no count or offset: time and memory stay bounded whatever the file claims. Throws ModelError.

@@ -10,6 +10,8 @@ int run_serve(const std::vector<std::string>& arguments);
 int run_fetch(const std::vector<std::string>& arguments);
 int run_inspect(const std::vector<std::string>& arguments);
 int run_bench(const std::vector<std::string>& arguments);
+int run_perplexity(const std::vector<std::string>& arguments);
+int run_quantize(const std::vector<std::string>& arguments);
 int run_selftest(const std::vector<std::string>& arguments);
 
 }  // namespace outrider::cli

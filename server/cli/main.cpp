@@ -25,12 +25,14 @@ constexpr auto kCommands = std::to_array<Command>({
     {"fetch", "Download a model without serving it", run_fetch},
     {"inspect", "Try the GPUs, show what a model would take of memory, or measure it", run_inspect},
     {"bench", "Measure a model's prefill and decode rates", run_bench},
+    {"perplexity", "Measure a model's perplexity on a text, or its KL divergence from another", run_perplexity},
+    {"quantize", "Make a quantised GGUF file from a 16-bit model", run_quantize},
     {"selftest", "Compare every kernel of every device with the reference", run_selftest},
 });
 
 void print_commands(std::ostream& out) {
   out << "Usage: outrider COMMAND [flags]\n\n";
-  for (const Command& command : kCommands) out << fmt::format("  {:<10}{}\n", command.name, command.summary);
+  for (const Command& command : kCommands) out << fmt::format("  {:<12}{}\n", command.name, command.summary);
   out << "\n`outrider COMMAND --help` lists a command's flags.\n";
 }
 
