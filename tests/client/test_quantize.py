@@ -91,7 +91,7 @@ def test_the_source_is_never_replaced(folder, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        (["out.gguf", "Q4_K_M"], 1, "give --allow-requantize"),
+        (["out.gguf", "Q3_K_M"], 1, "give --allow-requantize"),
         (["out.gguf", "IQ2_XS"], 2, "Q4_K_M, Q5_0"),
         (["out.gguf"], 2, "TYPE takes one of"),
         ([], 2, "SOURCE [OUTPUT] TYPE"),

@@ -65,9 +65,8 @@ def test_the_gate_passes_a_sound_backend_and_fails_a_faulty_one(half, tmp_path):
     """The CPU stands in for the GPU. The faulty one computes with other weights than the reference does."""
     run("quantize", half, tmp_path / "other.gguf", "Q5_K_S")
     faulty = tmp_path / "faulty"
-    faulty.write_text(
-        f'#!/bin/sh\ncase "$*" in *--reference*) exec {BINARY} "$@";; esac\nexec {BINARY} "$@" -m {tmp_path}/other.gguf\n'
-    )
+    script = ["#!/bin/sh", f'case "$*" in *--reference*) exec {BINARY} "$@";; esac']
+    faulty.write_text("\n".join([*script, f'exec {BINARY} "$@" -m {tmp_path}/other.gguf']))
     faulty.chmod(0o755)
     gate = [
         ROOT / "tools" / "quality_gate.py",
