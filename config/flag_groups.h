@@ -15,6 +15,7 @@ void add_draft_flags(FlagSet& flags, DraftSettings& settings);
 void add_adapter_flags(FlagSet& flags, std::vector<AdapterSetting>& adapters);
 void add_chat_flags(FlagSet& flags, ChatSettings& settings);
 void add_sampling_flags(FlagSet& flags, RequestDefaults& defaults);
+void add_embedding_flags(FlagSet& flags, EngineSettings& engine, ServerSettings& server);
 void add_ignored_flags(FlagSet& flags);
 void add_refused_flags(FlagSet& flags);
 

@@ -176,8 +176,6 @@ void add_ignored_feature_flags(FlagSet& flags) {
                {"--media-allow-private-urls", "", "LLAMA_ARG_MEDIA_ALLOW_PRIVATE_URLS"},
                {"--tts-lang", "LANGUAGE"},
                {"--tts-voice", "VOICE"}});
-  add_ignored(flags, "embeddings are not served",
-              {{"--pooling", "TYPE", "LLAMA_ARG_POOLING"}, {"--embd-normalize", "N"}});
   add_ignored(flags, "no control vector is loaded", {{"--control-vector-layer-range", "START END"}});
   add_ignored(flags, "a server has one model",
               {{"--models-max", "N", "LLAMA_ARG_MODELS_MAX"},

@@ -46,9 +46,6 @@ void add_refused_model_flags(FlagSet& flags) {
   add_refused(flags, "control vectors are not applied",
               {{"--control-vector", "FILE"}, {"--control-vector-scaled", "FILE:SCALE"}});
   add_refused(
-      flags, "embeddings and reranking are not served",
-      {{"--embedding --embeddings", "", "LLAMA_ARG_EMBEDDINGS"}, {"--rerank --reranking", "", "LLAMA_ARG_RERANKING"}});
-  add_refused(
       flags, "a server has one model; run a server for each",
       {{"--models-dir", "FOLDER", "LLAMA_ARG_MODELS_DIR"}, {"--models-preset", "FILE", "LLAMA_ARG_MODELS_PRESET"}});
   add_refused(flags, "a model comes from -m or -hf, with any further parts beside the first",

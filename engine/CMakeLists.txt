@@ -10,6 +10,7 @@ outrider_library(outrider_engine
   SOURCES deployment.cpp engine.cpp forecast.cpp hardware.cpp loaded_model.cpp
           adapters/adapter_file.cpp adapters/adapter_set.cpp adapters/adapter_values.cpp adapters/peft_config.cpp
           adapters/peft_folder.cpp adapters/site_adapters.cpp
+          encoder/bert.cpp encoder/pooler.cpp encoder/rank_head.cpp
           memory/buffer.cpp memory/fit.cpp memory/footprint.cpp memory/ledger.cpp memory/placement.cpp
           memory/plan.cpp memory/pool_storage.cpp
           models/blocks.cpp models/decoder.cpp models/description.cpp models/header_reader.cpp

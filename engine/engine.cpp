@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <atomic>
 #include <thread>
 #include <utility>
@@ -44,7 +45,7 @@ class ThreadedEngine final : public Engine {
         loop_(model_->stepper, model_->caches,
               {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
               {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens,
-               model_->max_queued, model_->info.adapters.size()},
+               model_->max_queued, model_->info.adapters.size(), model_->drafter ? nullptr : &model_->pooler},
               model_->drafter.get(), std::move(drafting)),
         watch_(model_->memory_settings, pools_.front().pool, [this](bool is_short) { note_shortage(is_short); }) {
     model_->ledger.has_room_for = [this](const std::string& pool, size_t num_bytes) {
@@ -65,6 +66,8 @@ class ThreadedEngine final : public Engine {
 
   EngineStats stats() const override {
     EngineStats stats = loop_.stats();
+    // An encoder's context is the limit of one input, and its pool holds many.
+    stats.num_context_tokens_used = std::min(stats.num_context_tokens_used, info_.context_tokens);
     stats.memory = model_->ledger.entries();
     for (const PoolForecast& pool : pools_) {
       stats.reserved_memory.insert(stats.reserved_memory.end(), pool.uses.begin(), pool.uses.end());

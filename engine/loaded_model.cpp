@@ -30,7 +30,7 @@ std::string file_type_name(const ModelFile& file) {
 }
 
 // All that the header alone can tell.
-ModelInfo read_info(const ModelFile& file, const ModelDescription& model) {
+ModelInfo read_info(const ModelFile& file, const ModelDescription& model, const Tokenizer& tokenizer) {
   ModelInfo info{.architecture = model.architecture,
                  .name = file.metadata().text("general.name").value_or(file.path().stem().string()),
                  .file_type = file_type_name(file),
@@ -38,7 +38,10 @@ ModelInfo read_info(const ModelFile& file, const ModelDescription& model) {
                  .tool_chat_template = file.metadata().text("tokenizer.chat_template.tool_use").value_or(""),
                  .vocab_size = model.vocab_size,
                  .width = model.width,
-                 .trained_context_tokens = model.trained_context_tokens};
+                 .trained_context_tokens = model.trained_context_tokens,
+                 .is_encoder = model.encoder.has_value(),
+                 .pooling = model.pooling,
+                 .rerank_template = read_rerank_template(file.metadata(), model, tokenizer)};
   for (const TensorInfo& tensor : file.tensors()) {
     info.num_parameters += count_values(tensor);
     info.file_bytes += tensor.num_bytes;
@@ -82,6 +85,11 @@ void log_outcome(const LoadedModel& model, const config::EngineSettings& setting
   if (info.context_tokens > info.trained_context_tokens) {
     spdlog::info(concat("-c lets one sequence run past the ", info.trained_context_tokens,
                         " tokens that the model was trained on"));
+  }
+  if (const auto& head = model.description.rank_head; info.is_encoder && head && head->dense.num_values == 0) {
+    spdlog::warn(
+        "the file lacks the pooler that BERT's classifiers read, so scores may differ from the original's; "
+        "serve the safetensors folder instead");
   }
   if (info.max_sequences < settings.max_sequences) {
     spdlog::warn(concat("-np is lowered to ", info.max_sequences, ", because each sequence needs ",
@@ -133,7 +141,7 @@ LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& se
     : memory_settings(settings.memory),
       description(describe_model(file, settings.model)),
       tokenizer(file.metadata()),
-      info(read_info(file, description)),
+      info(read_info(file, description, tokenizer)),
       max_queued(settings.max_queued),
       drafter_source(options.find_drafter ? options.find_drafter(settings, file, description) : nullptr),
       deployment(deploy(file, description, drafter_source ? drafter_source->needs() : DraftNeeds{}, settings,
@@ -152,11 +160,16 @@ LoadedModel::LoadedModel(const ModelFile& file, const config::EngineSettings& se
                                                      weights_options(deployment, {}, 0).drops_page_cache})
                              : nullptr),
       stepper(
-          *backend, [this](const kernels::StepLayout& layout) { return decoder.forward(layout); }, host != nullptr) {
+          *backend, [this](const kernels::StepLayout& layout) { return decoder.forward(layout); }, host != nullptr),
+      rank_head(description.rank_head ? std::make_unique<RankHead>(file, *description.rank_head, ledger) : nullptr),
+      pooler(*backend, decoder.buffers().normed, description.width, info.is_encoder, rank_head.get()) {
   drafter_source.reset();
   const Forecast forecast = forecast_of(*this);
   info.device = device_name(*backend) + (host ? " and " + device_name(*deployment.host) : "");
   info.context_tokens = forecast.context_tokens;
+  // An encoder's input is one run, within its table of positions.
+  if (info.is_encoder)
+    info.context_tokens = std::min({info.context_tokens, info.trained_context_tokens, forecast.step_rows});
   info.max_sequences = forecast.max_sequences;
   info.num_layers = forecast.num_layers;
   info.num_gpu_layers = forecast.num_gpu_layers;

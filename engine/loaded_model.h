@@ -10,6 +10,8 @@
 #include "engine/deployment.h"
 #include "engine/draft_policy.h"
 #include "engine/drafter_source.h"
+#include "engine/encoder/pooler.h"
+#include "engine/encoder/rank_head.h"
 #include "engine/engine.h"
 #include "engine/memory/plan.h"
 #include "engine/models/decoder.h"
@@ -55,6 +57,8 @@ struct LoadedModel {
   Decoder decoder;
   const std::unique_ptr<Drafter> drafter;  // or null; its upkeep is part of the decoder's pass
   Stepper stepper;
+  const std::unique_ptr<const RankHead> rank_head;  // or null
+  Pooler pooler;
 };
 
 // Puts the model's path before the message of any ModelError.

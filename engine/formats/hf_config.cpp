@@ -7,6 +7,7 @@
 #include <numbers>
 #include <utility>
 
+#include "engine/formats/hf_encoder.h"
 #include "engine/formats/hf_windowed.h"
 #include "engine/formats/json_object.h"
 #include "engine/formats/printable.h"
@@ -44,6 +45,7 @@ const Family& find_family(const HfFields& root) {
   std::string message = "model_type " + printable(model_type) + " is not supported, only";
   for (const Family& known : kFamilies)
     message.append(&known == kFamilies.data() ? " " : ", ").append(known.model_type);
+  for (const std::string_view known : kEncoderModelTypes) message.append(", ").append(known);
   throw ModelError(message);
 }
 

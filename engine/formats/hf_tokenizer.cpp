@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/formats/input_file.h"
-#include "engine/formats/json_object.h"
+#include "engine/formats/hf_encoder_tokenizer.h"
+#include "engine/formats/hf_json.h"
 #include "engine/formats/printable.h"
 #include "engine/formats/tokenizer_keys.h"
 
@@ -15,60 +14,9 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace keys = tokenizer_keys;
-using Json = nlohmann::json;
+using namespace hf_json;
 
 constexpr int kMaxVocabSize = 1 << 22;
-
-// Calls `parse` with the file's text, less any byte-order mark, if the file exists. Errors get the file's name.
-template <typename Parse>
-bool read_if_present(const fs::path& path, const Parse& parse) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return false;
-  in_member(path, [&] {
-    const InputFile file(path);
-    if (file.num_bytes() > kMaxJsonBytes) throw ModelError("the file is larger than 100 MiB");
-    std::string text = file.read(0, file.num_bytes());
-    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-    try {
-      parse(text);
-    } catch (const Json::exception& error) {
-      const std::string_view message = error.what();
-      throw ModelError(std::string(message.substr(message.find(' ') + 1, 200)));  // past "[json.exception.*]"
-    }
-  });
-  return true;
-}
-
-// Null if absent.
-const Json& member(const Json& object, const char* name) {
-  static const Json absent;
-  const Json* value = find_member(object, name);
-  return value == nullptr ? absent : *value;
-}
-
-template <typename T>
-T member_or(const Json& object, const char* name, T fallback) {
-  const Json& value = member(object, name);
-  return value.is_null() ? fallback : value.get<T>();
-}
-
-std::string text_member(const Json& object, const char* name) { return member_or<std::string>(object, name, ""); }
-
-// The steps of a stage of the pipeline, which is null, one step, or a Sequence of steps under `list_name`.
-std::vector<const Json*> steps_of(const Json& stage, const char* list_name) {
-  std::vector<const Json*> steps;
-  for (std::vector<const Json*> stack{&stage}; !stack.empty();) {
-    const Json& step = *stack.back();
-    stack.pop_back();
-    if (text_member(step, "type") == "Sequence") {
-      const Json& list = step.at(list_name);
-      for (auto inner = list.rbegin(); inner != list.rend(); ++inner) stack.push_back(&*inner);
-    } else if (!step.is_null()) {
-      steps.push_back(&step);
-    }
-  }
-  return steps;
-}
 
 // The fields of a protocol buffer message, one at a time.
 class ProtoFields {
@@ -117,9 +65,20 @@ class Converter {
       : metadata_(metadata), spellings_(vocab_size), types_(vocab_size, static_cast<int64_t>(TokenType::kUnused)) {}
 
   void read_tokenizer_json(const Json& tokenizer) {
-    read_normalizer(member(tokenizer, "normalizer"));
-    read_pre_tokenizer(member(tokenizer, "pre_tokenizer"));
-    read_bpe(tokenizer.at("model"));
+    const std::string type = hf_tokenizer_type(tokenizer);
+    if (type == "BPE") {
+      read_normalizer(member(tokenizer, "normalizer"));
+      read_pre_tokenizer(member(tokenizer, "pre_tokenizer"));
+      read_bpe(tokenizer.at("model"));
+    } else if (type == "WordPiece" || type == "Unigram") {
+      const auto read = type == "WordPiece" ? read_hf_word_piece : read_hf_unigram;
+      std::vector<std::string> spellings = read(tokenizer, static_cast<int>(spellings_.size()), metadata_);
+      for (int64_t id = 0; id < std::ssize(spellings); ++id) {
+        if (!spellings[id].empty()) set_token(id, std::move(spellings[id]), TokenType::kNormal);
+      }
+    } else {
+      throw ModelError("the tokenizer model " + printable(type) + " is not supported; BPE, WordPiece and Unigram are");
+    }
     for (const Json& token : member(tokenizer, "added_tokens")) add_token(token.at("id").get<int64_t>(), token);
     read_post_processor(member(tokenizer, "post_processor"));
   }
@@ -214,10 +173,7 @@ class Converter {
   }
 
   void set_token(int64_t id, std::string spelling, TokenType type) {
-    if (id < 0 || id >= std::ssize(spellings_)) {
-      throw ModelError("token " + printable(spelling) + " has the id " + std::to_string(id) +
-                       ", but the model's vocab_size is " + std::to_string(spellings_.size()));
-    }
+    check_token_id(id, spelling, std::ssize(spellings_));
     spellings_[id] = std::move(spelling);
     types_[id] = static_cast<int64_t>(type);
   }
@@ -280,6 +236,8 @@ class Converter {
       const std::string regex = text_member(member(*step, "pattern"), "Regex");
       const bool adds_space = member_or(*step, "add_prefix_space", false);
       if (byte_level_) throw ModelError("a pre-tokenizer after ByteLevel is not supported");
+      // Gemma's cuts at the spaces that its normalizer has already replaced.
+      if (type == "Split" && marks_spaces_ && text_member(member(*step, "pattern"), "String") == " ") continue;
       if (type == "Split" && !regex.empty() && text_member(*step, "behavior") == "Isolated") {
         patterns.push_back(regex);
       } else if (type == "Digits") {
@@ -303,8 +261,6 @@ class Converter {
   }
 
   void read_bpe(const Json& model) {
-    const auto type = member_or<std::string>(model, "type", "BPE");
-    if (type != "BPE") throw ModelError("the tokenizer model " + printable(type) + " is not supported; BPE is");
     for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
       if (!text_member(model, affix).empty()) throw ModelError(std::string(affix) + " is not supported");
     }
@@ -328,7 +284,14 @@ class Converter {
 
   void read_post_processor(const Json& post_processor) {
     for (const Json* step : steps_of(post_processor, "processors")) {
-      if (text_member(*step, "type") != "TemplateProcessing") continue;
+      const std::string type = text_member(*step, "type");
+      if (type == "BertProcessing" || type == "RobertaProcessing") {
+        metadata_.set(keys::kAddBos, true);
+        metadata_.set(keys::kAddEos, true);
+        metadata_.set(keys::kBos, step->at("cls").at(1).get<int64_t>());
+        metadata_.set(keys::kEos, step->at("sep").at(1).get<int64_t>());
+      }
+      if (type != "TemplateProcessing") continue;
       metadata_.set(keys::kAddBos, false);
       metadata_.set(keys::kAddEos, false);
       bool is_past_text = false;

@@ -4,6 +4,7 @@
 
 #include "engine/formats/gguf_model.h"
 #include "engine/formats/hf_config.h"
+#include "engine/formats/hf_encoder.h"
 #include "engine/formats/hf_tensors.h"
 #include "engine/formats/hf_tokenizer.h"
 
@@ -16,10 +17,12 @@ std::unique_ptr<ModelFile> open_hf_folder(const std::filesystem::path& folder) {
   if (!std::filesystem::exists(config_path, error) && !error) {
     throw ModelError("the folder has no config.json; give a GGUF file or a Hugging Face model's folder");
   }
+  if (is_hf_encoder(folder)) return open_hf_encoder(folder);
   HfConfig config = in_member(config_path, [&] { return read_hf_config(config_path); });
   const StoredTensors stored = read_safetensors_folder(folder);
   declare_mtp_head(stored, config);
   add_hf_tokenizer(folder, config.vocab_size, config.metadata);
+  if (add_hf_pooling(folder, config.metadata)) config.needs_own_head = false;  // embedding models come without one
   auto model = std::make_unique<IndexedModel>(folder, std::move(config.metadata));
   add_hf_tensors(config, stored, *model);
   return model;

@@ -12,6 +12,9 @@ namespace outrider::engine {
 namespace {
 
 constexpr int kDefaultSequences = 4;
+// Embeddings come in batches of short texts, which should share a step.
+constexpr int kEmbeddingSequences = 32;
+constexpr int kMinEncoderContextTokens = 4096;
 constexpr int kDefaultSnapshotsPerSequence = 8;
 constexpr size_t kDefaultSnapshotBytes = size_t{8} << 30U;
 constexpr int kMaxSnapshots = 1 << 16;
@@ -21,13 +24,22 @@ constexpr std::array<int, 2> kContextFloors{4096, 1024};
 
 // Ways to save memory that cost less speed than moving a layer to the CPU does, the mildest first.
 struct Economy {
-  int default_sequences;
+  int max_sequences;
   int max_step_rows;
   int snapshots_per_sequence;
 };
 
 constexpr std::array<Economy, 5> kEconomies{
-    {{kDefaultSequences, 0, 2}, {kDefaultSequences, 512, 1}, {2, 512, 1}, {1, 256, 1}, {1, 256, 0}}};
+    {{kEmbeddingSequences, 0, 2}, {kDefaultSequences, 512, 1}, {2, 512, 1}, {1, 256, 1}, {1, 256, 0}}};
+
+int default_sequences(const ModelDescription& model) {
+  const bool is_for_embeddings = model.encoder || model.pooling != config::Pooling::kNone;
+  return is_for_embeddings && !model.delta_net ? kEmbeddingSequences : kDefaultSequences;
+}
+
+int default_context_tokens(const ModelDescription& model) {
+  return std::max(model.trained_context_tokens, model.encoder ? kMinEncoderContextTokens : 0);
+}
 
 size_t mebibytes_in(size_t num_bytes) {
   constexpr size_t kMebibyte = size_t{1} << 20U;
@@ -66,12 +78,13 @@ class Fitter {
         num_layers_(static_cast<int>(planner.model().layers.size())) {}
 
   [[nodiscard]] Choice wanted() const {
-    return {.num_gpu_layers =
-                planner_.has_gpu() ? std::min(settings_.num_gpu_layers.value_or(num_layers_), num_layers_) : 0,
-            .num_cpu_expert_layers = std::min(settings_.num_cpu_expert_layers, num_layers_),
-            .context_tokens =
-                settings_.context_tokens > 0 ? settings_.context_tokens : planner_.model().trained_context_tokens,
-            .max_sequences = settings_.max_sequences > 0 ? settings_.max_sequences : kDefaultSequences};
+    return {
+        .num_gpu_layers =
+            planner_.has_gpu() ? std::min(settings_.num_gpu_layers.value_or(num_layers_), num_layers_) : 0,
+        .num_cpu_expert_layers = std::min(settings_.num_cpu_expert_layers, num_layers_),
+        .context_tokens =
+            settings_.context_tokens > 0 ? settings_.context_tokens : default_context_tokens(planner_.model()),
+        .max_sequences = settings_.max_sequences > 0 ? settings_.max_sequences : default_sequences(planner_.model())};
   }
 
   [[nodiscard]] std::optional<Choice> choose() const {
@@ -209,7 +222,7 @@ class Fitter {
   [[nodiscard]] Choice economise(Choice choice, const Economy& economy, int floor_tokens) const {
     if (settings_.memory.fit) {
       if (settings_.context_tokens == 0) choice.context_tokens = std::min(choice.context_tokens, floor_tokens);
-      if (settings_.max_sequences == 0) choice.max_sequences = economy.default_sequences;
+      if (settings_.max_sequences == 0) choice.max_sequences = std::min(choice.max_sequences, economy.max_sequences);
       if (settings_.micro_batch_tokens == 0) choice.max_step_rows = economy.max_step_rows;
     }
     if (economy.snapshots_per_sequence > 0) {

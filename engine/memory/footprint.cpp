@@ -65,7 +65,7 @@ std::vector<PoolForecast> footprint_of(const Plan& plan, const Machine& machine)
   BytesByPurpose gpu;
   BytesByPurpose& main = plan.uses_gpu ? gpu : host;
   main[Purpose::kWeights] += charged_bytes(plan.weights.num_bytes);
-  host[Purpose::kWeights] += charged_bytes(plan.host.weights.num_bytes);
+  host[Purpose::kWeights] += charged_bytes(plan.host.weights.num_bytes) + plan.rank_head_bytes;
   main[Purpose::kActivations] += charged_bytes(plan.activations.num_bytes);
   host[Purpose::kActivations] += charged_bytes(plan.host.activations.num_bytes);
   main[Purpose::kWorkspace] += charged_bytes(plan.workspace.device);
@@ -82,7 +82,8 @@ std::vector<PoolForecast> footprint_of(const Plan& plan, const Machine& machine)
   host[Purpose::kGraphs] += plan.workspace.graphs.host;
   const size_t vocab_size = plan.limits.vocab_size;
   host[Purpose::kProgram] = kCodeBytes + kTokenizerBytesPerToken * vocab_size;
-  host[Purpose::kRequests] = kRequestBytes + kConstraintBytes * plan.limits.max_runs +
+  host[Purpose::kRequests] = kRequestBytes +
+                             kConstraintBytes * std::min(plan.limits.max_runs, plan.limits.max_outputs) +
                              kGrammarBytesPerToken * vocab_size + kIndexBytesPerToken * plan.limits.max_context_tokens;
   host[Purpose::kLoading] = loading_excess_bytes(plan, host);
 

@@ -167,7 +167,8 @@ Plan Planner::lay_out(const Choice& choice) const {
   limits = choose_limits(choice, plan.placement);
   if (model_.adapters) model_.adapters->widen(limits);
   plan.drafts.max_drafts = make_room_for_drafts(limits, draft_);
-  plan.row_tile = plan.uses_gpu && !plan.placement.is_split() ? kGpuRowTile : 1;
+  plan.row_tile = plan.uses_gpu && !plan.placement.is_split() && !model_.encoder ? kGpuRowTile : 1;
+  plan.rank_head_bytes = model_.rank_head ? model_.rank_head->num_bytes() : 0;
   plan.weights = weights_on(Site::kMain, plan.uses_gpu ? gpu_matrices_ : cpu_matrices_);
   plan.activations = lay_out_activations(model_, draft_, limits.max_rows, limits.max_outputs, main.activation_type());
   plan.workspace = main.workspace_bytes(limits);
@@ -202,6 +203,7 @@ kernels::StepLimits Planner::choose_limits(const Choice& choice, const Placement
   if (placement.is_split()) default_rows = kHostExpertStepRows;
   if (placement.num_host_layers > 0 || choice.num_gpu_layers == 0) default_rows = kCpuStepRows;
   if (choice.max_step_rows > 0) default_rows = std::min(default_rows, choice.max_step_rows);
+  if (model_.encoder) default_rows = std::max(default_rows, model_.trained_context_tokens);  // an input is one run
 
   // Every running sequence holds a page, and gets a row in every step.
   const int num_pages = pages_for(choice.context_tokens);
@@ -213,7 +215,7 @@ kernels::StepLimits Planner::choose_limits(const Choice& choice, const Placement
 
   return {.max_rows = max_rows,
           .max_runs = max_runs,
-          .max_outputs = std::max(max_runs, std::min(max_rows, kMinOutputs)),
+          .max_outputs = model_.encoder ? 1 : std::max(max_runs, std::min(max_rows, kMinOutputs)),
           .max_context_tokens = choice.context_tokens,
           .max_matrix_inputs = max_matrix_inputs(model_),
           .vocab_size = model_.vocab_size,

@@ -115,7 +115,8 @@ struct Plan {
   PoolLayout slots;
   PoolLayout snapshots;  // laid out as slots are; none where a slot holds nothing
   DraftsLayout drafts;
-  size_t scratch_bytes = 0;  // the most that reading one tensor takes besides the tensor
+  size_t rank_head_bytes = 0;  // on the host
+  size_t scratch_bytes = 0;    // the most that reading one tensor takes besides the tensor
 };
 
 // The rows of a step, where -b and -ub leave the choice.

@@ -4,6 +4,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "engine/encoder/bert.h"
 #include "kernels/reference/dequantize.h"
 
 namespace outrider::engine {
@@ -129,6 +130,10 @@ void Decoder::run(const Segment& segment, bool is_adapted) const {
   }
   for (int stage = segment.first_stage; stage < segment.end_stage; ++stage) {
     const int layer = layer_of_stage(stage);
+    if (model_.encoder && stage >= mixer_stage(0)) {
+      segment.station->backend.layer_norm(
+          encoder_norm(model_, segment.station->weights, segment.station->buffers, stage));
+    }
     if (stage == kEmbeddingStage) {
       layers.embed(taps);
     } else if (stage == kLayerInputsStage) {

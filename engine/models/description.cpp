@@ -6,6 +6,8 @@
 
 #include "engine/adapters/adapter_set.h"
 #include "engine/concat.h"
+#include "engine/encoder/bert.h"
+#include "engine/encoder/rank_head.h"
 #include "engine/formats/printable.h"
 #include "engine/models/blocks.h"
 #include "engine/models/families.h"
@@ -15,18 +17,19 @@ namespace {
 
 struct Family {
   std::string_view architecture;
-  LayerDescription (*describe_layer)(HeaderReader&, int);
+  LayerDescription (*describe_layer)(HeaderReader&, int);           // null for the encoders
   void (*describe_trunk)(HeaderReader&, int num_layers) = nullptr;  // what is unusual outside the layers
 };
 
-constexpr std::array<Family, 8> kFamilies{{{"llama", describe_llama_layer},
+constexpr std::array<Family, 9> kFamilies{{{"llama", describe_llama_layer},
                                            {"qwen2", describe_qwen2_layer},
                                            {"qwen3", describe_qwen3_layer},
                                            {"qwen3moe", describe_qwen3moe_layer},
                                            {"qwen35", describe_qwen35_layer},
                                            {"qwen35moe", describe_qwen35moe_layer},
                                            {"gemma4", describe_gemma4_layer, describe_gemma4_trunk},
-                                           {"gpt-oss", describe_gpt_oss_layer}}};
+                                           {"gpt-oss", describe_gpt_oss_layer},
+                                           {"bert", nullptr}}};
 
 const Family& find_family(const Metadata& metadata) {
   const std::string type = metadata.text("general.type").value_or("model");
@@ -70,11 +73,6 @@ void require_neutral(const HeaderReader& header, const NeutralKey& feature) {
 void refuse_unimplemented_keys(const HeaderReader& header) {
   const Metadata& metadata = header.metadata();
   for (const NeutralKey& feature : kNeutralKeys) require_neutral(header, feature);
-  for (const char* key : {"attention.causal", "expert_weights_norm"}) {
-    if (!metadata.boolean(header.full_key(key)).value_or(true)) {
-      header.refuse_key(key, "is false, which is not supported");
-    }
-  }
   for (const char* name : {"version", "block_size", "transform", "weight_names", "sign_values"}) {
     const std::string key = concat("prism.hadamard.", name);
     if (metadata.find(key) != nullptr)
@@ -123,6 +121,17 @@ ModelDescription describe_model(const ModelFile& file, const config::ModelSettin
   read_vocabulary(file.metadata(), model);
   model.width = header.integer("embedding_length", kWidthRange);
   model.trained_context_tokens = header.integer("context_length", {2, kMaxTrainedContextTokens});
+  if (family.describe_layer == nullptr) {
+    describe_bert(file, header);
+    describe_pooling(file, header);
+    refuse_unused_tensors(file, header, static_cast<int>(model.layers.size()), 0);
+    return model;
+  }
+  for (const char* key : {"attention.causal", "expert_weights_norm"}) {
+    if (!file.metadata().boolean(header.full_key(key)).value_or(true)) {
+      header.refuse_key(key, "is false, which is not supported");
+    }
+  }
   model.epsilon = static_cast<float>(header.positive_number("attention.layer_norm_rms_epsilon"));
   const int num_blocks = header.integer("block_count", {1, kMaxLayers});
   const int num_layers = num_blocks - header.integer("nextn_predict_layers", {0, num_blocks - 1}, 0);
@@ -135,6 +144,7 @@ ModelDescription describe_model(const ModelFile& file, const config::ModelSettin
   const std::vector<NamedRows> head{{"output", model.vocab_size}};
   const bool is_tied = !header.has_tensor("output.weight");
   model.head = {is_tied ? model.embedding : header.stacked_matrix(head, model.width), header.bias(head)};
+  describe_pooling(file, header);
 
   refuse_unused_tensors(file, header, num_layers, num_blocks);
   if (!settings.adapters.empty()) model.adapters = std::make_shared<AdapterSet>(settings.adapters, file, model);

@@ -149,6 +149,25 @@ struct LayerDescription {
   std::optional<VectorId> scale;
 };
 
+// What an encoder has besides; engine/encoder/bert.h says how its layers differ.
+struct EncoderDescription {
+  VectorId positions{};  // these three as in kernels::LayerNormOp
+  std::optional<VectorId> types;
+  int num_types = 0;
+  kernels::Activation activation{};  // of its dense blocks, which have no gate
+};
+
+// scores = output(tanh(dense(a hidden row))). Each layer is its rows and then its biases, or has no values.
+struct RankHeadDescription {
+  VectorSource dense;
+  VectorSource output;
+  bool ends_with_softmax = false;
+
+  [[nodiscard]] size_t num_bytes() const {
+    return sizeof(float) * dense.num_values + sizeof(float) * output.num_values;
+  }
+};
+
 class AdapterSet;
 
 struct ModelDescription {
@@ -175,6 +194,10 @@ struct ModelDescription {
   int num_attention_layers = 0;                           // that have a cache of their own, as the next
   int num_ring_layers = 0;
   int num_delta_net_layers = 0;
+
+  std::optional<EncoderDescription> encoder;
+  config::Pooling pooling = config::Pooling::kNone;
+  std::optional<RankHeadDescription> rank_head;  // with kRank
 
   std::vector<MatrixSource> matrices;
   std::vector<VectorSource> vectors;

@@ -155,6 +155,10 @@ void LayerRunner::run(const DeltaNetBlock& block, const kernels::Stream& next) c
 
 void LayerRunner::run(const DenseBlock& block, const kernels::Stream& next) const {
   project(block.gate_up, buffers_.normed, buffers_.projected);
+  if (model_.encoder) {
+    backend_.activate(
+        {model_.encoder->activation, buffers_.projected, model_.spec(block.gate_up.matrix).num_outputs()});
+  }
   project_into_stream(block.down, buffers_.projected, next);
 }
 

@@ -48,6 +48,7 @@ void Channel::write(Output output) {
     std::ranges::move(output.prompt_tokens, std::back_inserter(output_.prompt_tokens));
     std::ranges::move(output.tokens, std::back_inserter(output_.tokens));
     output_.finish = std::move(output.finish);
+    output_.embedding = std::move(output.embedding);
     is_full_ = output_.prompt_tokens.size() + output_.tokens.size() >= kMaxUntakenTokens;
     if (!was_empty) return;
   }

@@ -39,9 +39,23 @@ void check_sampling(const SamplingParams& params, int vocab_size) {
   }
 }
 
+// A request for an embedding only reads its prompt, and must compute every row that it pools.
+void prepare_pooling(Request& request, const Pooler* pooler) {
+  if (!request.pooling) {
+    if (pooler != nullptr && pooler->is_encoder())
+      throw RequestError("the model is an encoder, and generates no tokens");
+    return;
+  }
+  if (pooler == nullptr) throw RequestError("an engine that drafts gives no embeddings");
+  if (request.pooling == config::Pooling::kRank && !pooler->can_rank()) throw RequestError("the model cannot rank");
+  request.max_new_tokens = 0;
+  request.scores_prompt = false;
+  request.cache_prompt = request.cache_prompt && pooler->can_reuse_prefix(*request.pooling);
+}
+
 void check_request(const Request& request, const JobContext& context) {
   if (request.prompt.empty()) throw RequestError("the prompt is empty");
-  if (std::cmp_greater_equal(request.prompt.size(), context.context_tokens)) {
+  if (std::cmp_greater(request.prompt.size() + (request.pooling ? 0 : 1), context.context_tokens)) {
     throw RequestError(concat("the prompt has ", request.prompt.size(),
                               " tokens, but must be shorter than the context of ", context.context_tokens));
   }
@@ -62,6 +76,7 @@ void check_request(const Request& request, const JobContext& context) {
 
 // Takes the request's prompt.
 Sequence make_sequence(Request& request, std::span<const TokenId> end_tokens, const JobContext& context) {
+  prepare_pooling(request, context.pooler);
   check_request(request, context);
   const int vocab_size = context.tokenizer.vocab_size();
   request.num_top_logprobs = std::min(request.num_top_logprobs, vocab_size);
@@ -79,6 +94,8 @@ Sequence make_sequence(Request& request, std::span<const TokenId> end_tokens, co
   Sequence sequence{std::move(sampler), std::move(request.prompt), num_prompt_tokens,
                     num_prompt_tokens + max_new_tokens};
   sequence.adapter_scales = request.adapter_scales;
+  sequence.is_one_run = context.pooler != nullptr && context.pooler->is_encoder();
+  sequence.second_segment_position = request.second_segment_position;
   if (request.scores_prompt) {
     sequence.num_unscored = num_prompt_tokens - 1;
   } else if (request.cache_prompt) {
@@ -96,7 +113,8 @@ Job::Job(Request request, const JobContext& context, std::shared_ptr<Channel> ch
       sequence_(make_sequence(request, end_tokens_, context)),
       max_new_tokens_(request.max_new_tokens),
       text_(std::move(request.stop_strings)),
-      channel_(std::move(channel)) {
+      channel_(std::move(channel)),
+      pooling_(request.pooling) {
   if (request.constraint) filter_.emplace(std::move(request.constraint), end_tokens_, tokenizer_.vocab_size());
 }
 
@@ -126,10 +144,14 @@ void Job::note_drafts(int num_drafts, int num_accepted) {
   num_accepted_drafts_ += num_accepted;
 }
 
+void Job::pool(Pooler& pooler, const kernels::Run& run, int first_row) {
+  if (pooling_) pooler.add(*pooling_, sequence_.num_prompt_tokens, run, first_row, embedding_);
+}
+
 std::optional<FinishReason> Job::finish_reason() const {
   if (filter_ && filter_->error()) return FinishReason::kError;
   if (text_.matched_stop()) return FinishReason::kStopString;
-  if (has_end_token_) return FinishReason::kEndToken;
+  if (has_end_token_ || pooling_) return FinishReason::kEndToken;
   if (std::ssize(sequence_.tokens) < sequence_.max_tokens) return std::nullopt;
   return num_generated() == max_new_tokens_ ? FinishReason::kLength : FinishReason::kContextFull;
 }

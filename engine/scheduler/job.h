@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/encoder/pooler.h"
 #include "engine/sampling/token_filter.h"
 #include "engine/scheduler/channel.h"
 #include "engine/scheduler/sequence.h"
@@ -30,6 +31,7 @@ struct JobContext {
   int context_tokens = 0;
   int max_queued = std::numeric_limits<int>::max();  // as in the settings
   size_t num_adapters = 0;
+  Pooler* pooler = nullptr;  // null where a drafter overwrites the hidden rows
 };
 
 class Job {
@@ -47,6 +49,9 @@ class Job {
   [[nodiscard]] int note_computed(int end_position);
   [[nodiscard]] TokenEvent accept(kernels::SampleResult result, Clock::time_point now);
   void note_drafts(int num_drafts, int num_accepted);
+  // Takes one of its runs into its embedding, if it asked for one.
+  void pool(Pooler& pooler, const kernels::Run& run, int first_row);
+  [[nodiscard]] std::vector<float> take_embedding() { return std::move(embedding_); }
 
   // Why it ends here, if it does. Its prompt has been computed.
   [[nodiscard]] std::optional<FinishReason> finish_reason() const;
@@ -70,6 +75,8 @@ class Job {
   Clock::time_point submit_time_ = Clock::now();
   std::optional<Clock::time_point> launch_time_;
   std::optional<Clock::time_point> first_token_time_;
+  std::optional<config::Pooling> pooling_;
+  std::vector<float> embedding_;
 };
 
 }  // namespace outrider::engine

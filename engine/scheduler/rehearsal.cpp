@@ -70,6 +70,7 @@ void warm_up(Stepper& stepper, Caches& caches, const kernels::StepLimits& limits
 
   const int max_rows = std::min(limits.max_rows, limits.max_context_tokens - 1);
   for (int num_rows = max_rows; num_rows > 1; num_rows = (num_rows + 1) / 2) rehearse({.rows_per_run = num_rows}, 1);
+  if (limits.attention && limits.attention->is_bidirectional) return;  // an encoder never decodes
   for (int num_runs = 1; num_runs < 2 * limits.max_runs; num_runs *= 2) {
     rehearse({.num_runs = std::min(num_runs, limits.max_runs), .first_position = 1}, kernels::kMaxQueuedSteps);
   }

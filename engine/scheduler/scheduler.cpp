@@ -137,6 +137,7 @@ void Scheduler::add_chunk(Step& step, Sequence& sequence, int max_rows) {
   int end = std::min({sequence.num_wanted(), sequence.num_computed + max_rows - step.layout.num_rows(),
                       sequence.next_output_position() + budget_.max_outputs - static_cast<int>(step.samples.size())});
   if (!sequence.snapshot_points.empty()) end = std::min(end, sequence.snapshot_points.front());
+  if (sequence.is_one_run && end < sequence.num_wanted()) return;  // older ones go first, so its turn comes
   if (end > sequence.num_computed) add_run(step, sequence, end - sequence.num_computed);
 }
 

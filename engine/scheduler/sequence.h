@@ -21,7 +21,9 @@ struct Sequence {
   bool is_paused = false;  // its reader is behind
   int num_unseen = 0;      // tokens that queued steps will sample
   std::vector<float> adapter_scales;
-  std::vector<TokenId> drafts;  // for the step that is being made; its pages cover them
+  std::vector<TokenId> drafts;      // for the step that is being made; its pages cover them
+  bool is_one_run = false;          // an encoder's input is never cut into chunks
+  int second_segment_position = 0;  // as in kernels::Run
 
   // The rest is the scheduler's.
   bool has_started = false;

@@ -20,7 +20,7 @@ void Step::add_run(Sequence& sequence, int num_rows) {
   const int num_drafts = static_cast<int>(drafts.size());
 
   layout.runs.push_back({num_rows + num_drafts, begin, sequence.slot, static_cast<int>(layout.pages.size()), num_drafts,
-                         std::exchange(sequence.num_accepted_drafts, 0)});
+                         std::exchange(sequence.num_accepted_drafts, 0), sequence.second_segment_position});
   add_adapter_scales(layout, sequence.adapter_scales);
   layout.pages.insert(layout.pages.end(), sequence.pages.begin(), sequence.pages.begin() + pages_for(end + num_drafts));
   if (entry.follows_unseen_token) {

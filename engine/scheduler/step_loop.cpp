@@ -135,6 +135,7 @@ bool StepLoop::launch_step() {
   stepper_.begin(step.layout);
   add_masks(step);
   stepper_.sample(step.samples);
+  if (context_.pooler != nullptr) pool_rows(step);
   scheduler_.note_launch(step);
   queued_.push_back({std::move(step), std::move(round)});
   return true;
@@ -156,6 +157,15 @@ void StepLoop::add_masks(Step& step) {
                      real_drafts(drafts, run.slot, stepper_.backend())});
   }
   mask_workers_.run(tasks);
+}
+
+// The next pass overwrites the hidden rows, so they are read before it is queued.
+void StepLoop::pool_rows(const Step& step) {
+  context_.pooler->begin_step(step.layout.num_rows());
+  int first_row = 0;
+  for (size_t i = 0; i < step.entries.size(); first_row += step.layout.runs[i++].num_rows) {
+    if (!step.entries[i].is_decode) find_job(step.entries[i])->pool(*context_.pooler, step.layout.runs[i], first_row);
+  }
 }
 
 // Of all that follows from the oldest step, only its constraints move on here, so this may come in the middle of
@@ -223,6 +233,7 @@ void StepLoop::apply(const StepEntry& entry, const kernels::Run& run, std::span<
   if (const std::optional<FinishReason> reason = job->finish_reason()) {
     scheduler_.remove(sequence);
     output.finish = job->finish(*reason, now);
+    output.embedding = job->take_embedding();
     jobs_.erase(entry.sequence_id);
     ++num_finished_;
   }

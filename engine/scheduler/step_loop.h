@@ -60,6 +60,7 @@ class StepLoop {
   void give_memory_back();
   bool launch_step();
   void add_masks(Step& step);
+  void pool_rows(const Step& step);
   void fetch_results(QueuedStep& queued);
   void collect_step();
   void apply(const StepEntry& entry, const kernels::Run& run, std::span<kernels::SampleResult> scores,

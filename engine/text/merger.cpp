@@ -23,29 +23,15 @@ constexpr auto kComesLater = [](const Merger::Candidate& a, const Merger::Candid
 
 }  // namespace
 
-Merger::Merger(const Metadata& metadata, const Vocabulary& vocabulary)
-    : vocabulary_(vocabulary), unknown_(vocabulary.read_id(metadata, keys::kUnknown)) {
-  for (TokenId token = 0; !unknown_ && token < vocabulary.size(); ++token) {
-    if (vocabulary.type(token) == TokenType::kUnknown) unknown_ = token;
-  }
-  if (const auto* scores = vocabulary.byte_level() ? nullptr : metadata.numbers(keys::kScores)) {
-    read_scores(*scores);
+Merger::Merger(const Metadata& metadata, const Vocabulary& vocabulary, bool uses_scores)
+    : vocabulary_(vocabulary), unknown_(vocabulary.find_unknown(metadata)) {
+  if (uses_scores && metadata.numbers(keys::kScores) != nullptr) {
+    scores_ = vocabulary.read_scores(metadata);
   } else if (const auto* merges = metadata.texts(keys::kMerges)) {
     read_merges(*merges);
   } else {
-    throw ModelError(std::string(vocabulary.byte_level() ? keys::kMerges : keys::kScores) + " is missing");
+    throw ModelError(std::string(uses_scores ? keys::kScores : keys::kMerges) + " is missing");
   }
-}
-
-void Merger::read_scores(const std::vector<float>& scores) {
-  if (std::ssize(scores) != vocabulary_.size()) {
-    throw ModelError(std::string(keys::kScores) + " has " + std::to_string(scores.size()) + " entries for " +
-                     std::to_string(vocabulary_.size()) + " tokens");
-  }
-  if (std::ranges::any_of(scores, [](float score) { return std::isnan(score); })) {
-    throw ModelError(std::string(keys::kScores) + " holds a score that is not a number");
-  }
-  scores_ = scores;
 }
 
 void Merger::read_merges(const std::vector<std::string>& merges) {

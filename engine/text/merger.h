@@ -32,7 +32,7 @@ class Merger {
   };
 
   // Keeps a reference to the vocabulary. Throws ModelError.
-  Merger(const Metadata& metadata, const Vocabulary& vocabulary);
+  Merger(const Metadata& metadata, const Vocabulary& vocabulary, bool uses_scores);
 
   // Appends the tokens of a word shorter than 2 GiB, in O(n log n) time. None of them is a control token, but for the
   // unknown token.
@@ -47,7 +47,6 @@ class Merger {
   };
 
   void read_merges(const std::vector<std::string>& merges);
-  void read_scores(const std::vector<float>& scores);
   void start_symbols(std::string_view word, std::vector<Symbol>& symbols) const;
   [[nodiscard]] std::optional<Merge> find_merge(std::string_view word, const Symbol& left, const Symbol& right) const;
   void append_unknown(std::string_view character, std::vector<TokenId>& tokens) const;

@@ -42,7 +42,8 @@ Recipe named_recipe(const std::string& name) {
     return {.split_patterns = {plain_words_pattern(letters, kThreeDigits)}, .whole_words = true, .add_bos = true};
   }
   if (is({"smaug-bpe", "dbrx"})) return {.split_patterns = {plain_words_pattern(letters, kThreeDigits)}};
-  if (is({"gpt-2", "phi-2"})) return {.split_patterns = {kGpt2SplitPattern}};
+  if (is({"gpt-2", "phi-2", "roberta-bpe", "jina-v1-en", "jina-v2-code", "jina-v2-de", "jina-v2-es"}))
+    return {.split_patterns = {kGpt2SplitPattern}};
   if (is({"smollm", "starcoder", "refact"})) return {.split_patterns = {kOneDigit, kGpt2SplitPattern}};
   if (is({"gpt-4o", "llama4"})) {
     return {.split_patterns = {cased_words_pattern(std::string(kContraction) + "?", kThreeDigits)},
@@ -65,6 +66,18 @@ Recipe byte_level_recipe(const Metadata& metadata) {
   return recipe;
 }
 
+Recipe usual_recipe(const std::string& model, const Metadata& metadata) {
+  if (model == "gpt2") return byte_level_recipe(metadata);
+  if (model == "llama") return {.add_bos = true};
+  if (model == "gemma4") {
+    return {.split_patterns = {R"([^\n]+|\n+)"}, .whole_newline_runs = true, .has_dummy_scores = true, .add_bos = true};
+  }
+  if (model == "bert") return {.algorithm = Algorithm::kWordPiece};
+  if (model == "t5") return {.algorithm = Algorithm::kUnigram, .add_eos = true};
+  throw ModelError("the tokenizer " + printable(model) + " (" + keys::kModel +
+                   ") is not supported; gpt2, llama, gemma4, bert and t5 are");
+}
+
 SpacePrefix read_space_prefix(const Metadata& metadata, bool by_default) {
   if (!metadata.boolean(keys::kAddSpacePrefix).value_or(by_default)) return SpacePrefix::kNone;
   const std::optional<std::string> scheme = metadata.text(keys::kPrependScheme);
@@ -79,17 +92,16 @@ SpacePrefix read_space_prefix(const Metadata& metadata, bool by_default) {
 Recipe read_recipe(const Metadata& metadata) {
   const std::optional<std::string> model = metadata.text(keys::kModel);
   if (!model) throw ModelError(std::string("there is no tokenizer: ") + keys::kModel + " is missing");
-  if (*model != "gpt2" && *model != "llama") {
-    throw ModelError("the tokenizer " + printable(*model) + " (" + keys::kModel +
-                     ") is not supported; gpt2 and llama are");
-  }
-  Recipe recipe = *model == "gpt2" ? byte_level_recipe(metadata) : Recipe{.add_bos = true};
+  Recipe recipe = usual_recipe(*model, metadata);
   if (const auto* patterns = metadata.texts(keys::kSplitPatterns)) recipe.split_patterns = *patterns;
   recipe.nfc = metadata.boolean(keys::kNfc).value_or(recipe.nfc);
   recipe.whole_words = metadata.boolean(keys::kWholeWords).value_or(recipe.whole_words);
-  recipe.space_prefix = read_space_prefix(metadata, /*by_default=*/!recipe.byte_level);
-  recipe.add_bos = metadata.boolean(keys::kAddBos).value_or(recipe.add_bos);
-  recipe.add_eos = metadata.boolean(keys::kAddEos).value_or(false);
+  recipe.space_prefix = read_space_prefix(metadata, /*by_default=*/!recipe.byte_level && *model != "gemma4");
+  // Gemma needs its BOS, though early files say otherwise.
+  if (*model != "gemma4") recipe.add_bos = metadata.boolean(keys::kAddBos).value_or(recipe.add_bos);
+  recipe.add_eos = metadata.boolean(keys::kAddEos).value_or(recipe.add_eos);
+  // Converters have written these flags in several ways for BERT, which always has [CLS] and [SEP].
+  if (recipe.algorithm == Algorithm::kWordPiece) recipe.add_bos = recipe.add_eos = true;
   return recipe;
 }
 

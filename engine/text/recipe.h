@@ -16,11 +16,16 @@ enum class SpacePrefix {
   kTextIfMissing,      // only a run that begins the text
 };
 
+enum class Algorithm { kMerges, kWordPiece, kUnigram };
+
 struct Recipe {
-  bool byte_level = false;  // merges start from bytes; otherwise from characters, as in SentencePiece
+  Algorithm algorithm = Algorithm::kMerges;  // the other two cut words in their own ways
+  bool byte_level = false;                   // merges start from bytes; otherwise from characters, as in SentencePiece
   std::vector<std::string> split_patterns;
   bool nfc = false;
-  bool whole_words = false;  // a word that is itself a token is not built from merges
+  bool whole_words = false;         // a word that is itself a token is not built from merges
+  bool whole_newline_runs = false;  // the same for words of newlines alone
+  bool has_dummy_scores = false;    // so the list of merges ranks the pairs
   SpacePrefix space_prefix = SpacePrefix::kNone;
   bool add_bos = false;
   bool add_eos = false;

@@ -7,8 +7,10 @@
 #include "engine/text/nfc.h"
 #include "engine/text/recipe.h"
 #include "engine/text/splitter.h"
+#include "engine/text/unigram.h"
 #include "engine/text/utf8.h"
 #include "engine/text/vocabulary.h"
+#include "engine/text/word_piece.h"
 
 namespace outrider::engine {
 namespace {
@@ -28,14 +30,25 @@ struct Tokenizer::Impl {
         vocabulary(metadata, recipe.byte_level),
         added_tokens(metadata, vocabulary),
         splitter(recipe.split_patterns),
-        merger(metadata, vocabulary),
         bos(vocabulary.read_id(metadata, tokenizer_keys::kBos)),
         eos(vocabulary.read_id(metadata, tokenizer_keys::kEos)),
-        infill_tokens(find_infill_tokens(metadata, vocabulary)) {}
+        infill_tokens(find_infill_tokens(metadata, vocabulary)) {
+    if (recipe.algorithm == Algorithm::kWordPiece) {
+      word_piece.emplace(metadata, vocabulary);
+      bos = word_piece->opening_token();
+      eos = word_piece->closing_token();
+    } else if (recipe.algorithm == Algorithm::kUnigram) {
+      unigram.emplace(metadata, vocabulary, recipe.space_prefix != SpacePrefix::kNone);
+    } else {
+      merger.emplace(metadata, vocabulary, /*uses_scores=*/!recipe.byte_level && !recipe.has_dummy_scores);
+    }
+  }
 
   // A run holds no added token.
   void encode_run(std::string_view run, bool begins_text, std::vector<TokenId>& tokens) const {
     if (run.empty()) return;
+    if (word_piece) return word_piece->encode(run, tokens);
+    if (unigram) return unigram->encode(run, tokens);
     std::string prepared;
     if (recipe.byte_level) {
       prepared = run;
@@ -50,7 +63,7 @@ struct Tokenizer::Impl {
       if (num_valid > 0) {
         encode_valid(rest.substr(0, num_valid), workspace, tokens);
       } else {
-        merger.encode(rest.substr(0, 1), workspace, tokens);
+        merger->encode(rest.substr(0, 1), workspace, tokens);
       }
       rest.remove_prefix(std::max<size_t>(num_valid, 1));
     }
@@ -59,11 +72,12 @@ struct Tokenizer::Impl {
   void encode_valid(std::string_view text, Merger::Workspace& workspace, std::vector<TokenId>& tokens) const {
     const std::string normalized = recipe.nfc ? to_nfc(text) : std::string();
     for (const std::string_view word : splitter.split(recipe.nfc ? normalized : text)) {
-      const TokenId whole = recipe.whole_words ? merger.find_ordinary(word) : kNoToken;
+      const bool may_be_whole = recipe.whole_words || (recipe.whole_newline_runs && word.starts_with('\n'));
+      const TokenId whole = may_be_whole ? merger->find_ordinary(word) : kNoToken;
       if (whole != kNoToken) {
         tokens.push_back(whole);
       } else {
-        merger.encode(word, workspace, tokens);
+        merger->encode(word, workspace, tokens);
       }
     }
   }
@@ -72,7 +86,9 @@ struct Tokenizer::Impl {
   Vocabulary vocabulary;
   AddedTokens added_tokens;
   Splitter splitter;
-  Merger merger;
+  std::optional<Merger> merger;  // there is one of these three
+  std::optional<WordPiece> word_piece;
+  std::optional<Unigram> unigram;
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
   InfillTokens infill_tokens;

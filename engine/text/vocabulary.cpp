@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "engine/text/utf8.h"
 
@@ -11,10 +12,10 @@ namespace {
 namespace keys = tokenizer_keys;
 
 // Files often give only one of a model's end tokens by id, so the rest are known by their spelling.
-constexpr std::array<std::string_view, 14> kEndSpellings = {
-    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",           "<|eom_id|>",
-    "<|end|>",       "<|return|>",      "<|call|>",   "<end_of_turn>",        "<|fim_pad|>",
-    "<|repo_name|>", "<|file_sep|>",    "<turn|>",    "<｜end▁of▁sentence｜>"};
+constexpr std::array<std::string_view, 16> kEndSpellings = {
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",       "<|eot_id|>",           "<|eom_id|>",    "<|end|>",
+    "<|return|>",    "<|call|>",        "<end_of_turn>",    "<|fim_pad|>",          "<|repo_name|>", "<|file_sep|>",
+    "<turn|>",       "<eos>",           "<|tool_response>", "<｜end▁of▁sentence｜>"};
 
 // Byte-level vocabularies spell a printable Latin-1 byte as itself, and the other 68, in order, from U+0100 on.
 constexpr auto kByteOfCharacter = [] {
@@ -134,8 +135,10 @@ void Vocabulary::find_end_tokens(const Metadata& metadata) {
     types_[token] = TokenType::kControl;  // some converters leave these as ordinary tokens
     end_tokens_.push_back(token);
   }
-  // Several vocabularies hold this as an ordinary HTML tag.
-  if (const TokenId token = find("</s>"); token != kNoToken && is_control(token)) end_tokens_.push_back(token);
+  // Several vocabularies hold this as an ordinary HTML tag, which Gemma's files may type as control.
+  if (const TokenId token = find("</s>"); token != kNoToken && is_control(token) && find("<turn|>") == kNoToken) {
+    end_tokens_.push_back(token);
+  }
   std::ranges::sort(end_tokens_);
   end_tokens_.erase(std::unique(end_tokens_.begin(), end_tokens_.end()), end_tokens_.end());
 }
@@ -173,6 +176,25 @@ std::vector<TokenId> Vocabulary::read_ids(const Metadata& metadata, const char* 
     for (const int64_t id : *ids) tokens.push_back(checked_id(id, key));
   }
   return tokens;
+}
+
+std::optional<TokenId> Vocabulary::find_unknown(const Metadata& metadata) const {
+  if (const std::optional<TokenId> token = read_id(metadata, keys::kUnknown)) return token;
+  const auto typed = std::ranges::find(types_, TokenType::kUnknown);
+  return typed == types_.end() ? std::nullopt : std::optional(static_cast<TokenId>(typed - types_.begin()));
+}
+
+const std::vector<float>& Vocabulary::read_scores(const Metadata& metadata) const {
+  const std::vector<float>* scores = metadata.numbers(keys::kScores);
+  if (scores == nullptr) throw ModelError(std::string(keys::kScores) + " is missing");
+  if (std::ssize(*scores) != size()) {
+    throw ModelError(std::string(keys::kScores) + " has " + std::to_string(scores->size()) + " entries for " +
+                     std::to_string(size()) + " tokens");
+  }
+  if (std::ranges::any_of(*scores, [](float score) { return std::isnan(score); })) {
+    throw ModelError(std::string(keys::kScores) + " holds a score that is not a number");
+  }
+  return *scores;
 }
 
 }  // namespace outrider::engine

@@ -46,6 +46,10 @@ class Vocabulary {
   // The ids under a key, which may be absent. Throws ModelError for one outside the vocabulary.
   [[nodiscard]] std::optional<TokenId> read_id(const Metadata& metadata, const char* key) const;
   [[nodiscard]] std::vector<TokenId> read_ids(const Metadata& metadata, const char* key) const;
+  // By its key, or else by its type.
+  [[nodiscard]] std::optional<TokenId> find_unknown(const Metadata& metadata) const;
+  // One number for each token. Throws ModelError.
+  [[nodiscard]] const std::vector<float>& read_scores(const Metadata& metadata) const;
 
   [[nodiscard]] const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
 

@@ -1,4 +1,5 @@
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 outrider_library(outrider_api
   SOURCES adapters.cpp
@@ -6,5 +7,6 @@ outrider_library(outrider_api
           line_cutter.cpp messages.cpp model_info.cpp native.cpp openai_format.cpp options.cpp prompts.cpp
           reply_parts.cpp responses.cpp responses_request.cpp routes.cpp run.cpp service.cpp template_traits.cpp
           text_completions.cpp
+          embeddings.cpp pooled_batch.cpp rerank.cpp
   PUBLIC outrider_chat outrider_config outrider_grammar outrider_http outrider_text nlohmann_json::nlohmann_json
-  PRIVATE spdlog::spdlog)
+  PRIVATE OpenSSL::Crypto spdlog::spdlog)

@@ -49,6 +49,14 @@ ApiError ApiError::prompt_too_long(size_t num_prompt_tokens, int context_tokens)
   return error;
 }
 
+ApiError ApiError::input_too_long(const std::string& field, const std::string& size, const std::string& limit,
+                                  size_t num_prompt_tokens, int context_tokens) {
+  ApiError error = bad_field(field, "(" + size + ") exceeds the available context size: " + limit);
+  error.num_prompt_tokens_ = num_prompt_tokens;
+  error.context_tokens_ = context_tokens;
+  return error;
+}
+
 http::Response ApiError::response() const {
   Json error = {{"code", status_}, {"message", what()}, {"type", type_of(status_)}, {"param", nullptr}};
   if (!field_.empty()) error["param"] = field_;

@@ -19,6 +19,9 @@ class ApiError : public std::runtime_error {
   // Ignoring the field would change the answer. It is a 400 because the SDKs send a request again after any 5xx.
   static ApiError unsupported(const std::string& field);
   static ApiError prompt_too_long(size_t num_prompt_tokens, int context_tokens);
+  // The same for one input of an embedding or a rank: "'<field>' (<size>) exceeds ...: <limit>".
+  static ApiError input_too_long(const std::string& field, const std::string& size, const std::string& limit,
+                                 size_t num_prompt_tokens, int context_tokens);
 
   // In OpenAI's shape, with llama-server's codes and types.
   [[nodiscard]] http::Response response() const;

@@ -73,8 +73,9 @@ http::Reply get_models(const Call& call) {
                         {"n_embd", model.width},
                         {"n_params", model.num_parameters},
                         {"size", model.file_bytes}}}};
-  const Json ollama_entry = {
-      {"name", service.model_id}, {"model", service.model_id}, {"capabilities", Json::array({"completion"})}};
+  const Json ollama_entry = {{"name", service.model_id},
+                             {"model", service.model_id},
+                             {"capabilities", Json::array({model.is_encoder ? "embedding" : "completion"})}};
   return json_response({{"object", "list"}, {"data", Json::array({entry})}, {"models", Json::array({ollama_entry})}});
 }
 

@@ -198,6 +198,9 @@ CompletionRequest default_options(const Service& service) {
 }
 
 CompletionRequest read_options(const Service& service, const Field& body, RouteKind kind) {
+  if (service.model.is_encoder) {
+    throw ApiError(400, "This model is an encoder, and writes no text; use /v1/embeddings or /v1/rerank");
+  }
   refuse_missing_features(body, kind);
   if (const Field model = body["model"]) std::ignore = model.string();  // any name means the one model
   CompletionRequest request = default_options(service);

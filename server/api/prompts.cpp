@@ -10,11 +10,7 @@ namespace outrider::server::api {
 namespace {
 
 std::vector<TokenId> read_prompt(const Service& service, const Field& field) {
-  size_t text_bytes = 0;
-  for (const Json& part : field.json()) {  // a string is its own one element
-    if (part.is_string()) text_bytes += part.get_ref<const std::string&>().size();
-  }
-  check_text_may_fit(service, text_bytes);
+  check_text_may_fit(service, count_text_bytes(field));
   return read_tokens(service, field, {.add_special = true});
 }
 
@@ -46,11 +42,23 @@ std::vector<TokenId> read_tokens(const Service& service, const Field& field, eng
   return tokens;
 }
 
-std::vector<std::vector<TokenId>> read_prompts(const Service& service, const Field& field) {
+size_t count_text_bytes(const Field& field) {
+  size_t text_bytes = 0;
+  for (const Json& part : field.json()) {  // a string is its own one element
+    if (part.is_string()) text_bytes += part.get_ref<const std::string&>().size();
+  }
+  return text_bytes;
+}
+
+bool is_one_prompt(const Field& field) {
   const Json& value = field.json();
-  const bool is_one = !value.is_array() || value.empty() ||
-                      std::any_of(value.begin(), value.end(), [](const Json& part) { return part.is_number(); });
-  if (is_one) return {read_prompt(service, field)};
+  return !value.is_array() || value.empty() ||
+         std::any_of(value.begin(), value.end(), [](const Json& part) { return part.is_number(); });
+}
+
+std::vector<std::vector<TokenId>> read_prompts(const Service& service, const Field& field) {
+  if (is_one_prompt(field)) return {read_prompt(service, field)};
+  const Json& value = field.json();
   if (value.size() > kMaxChoices) field.refuse("has more than " + std::to_string(kMaxChoices) + " prompts");
   std::vector<std::vector<TokenId>> prompts;
   for (size_t i = 0; i < value.size(); ++i) prompts.push_back(read_prompt(service, field.at(i)));

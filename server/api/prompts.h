@@ -15,7 +15,10 @@ namespace outrider::server::api {
 [[nodiscard]] std::vector<TokenId> read_tokens(const Service& service, const Field& field,
                                                engine::EncodeOptions options);
 
-// One such prompt, or an array of them. As in llama-server, an array that holds a token id is one prompt.
+[[nodiscard]] size_t count_text_bytes(const Field& field);  // of such a prompt
+// As in llama-server, an array that holds a token id is one prompt.
+[[nodiscard]] bool is_one_prompt(const Field& field);
+// One prompt, or an array of them.
 [[nodiscard]] std::vector<std::vector<TokenId>> read_prompts(const Service& service, const Field& field);
 
 // Refuses, without the time that tokenizing would take, a text that cannot fit the context.

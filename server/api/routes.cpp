@@ -24,6 +24,13 @@ constexpr auto kDialectRoutes = std::to_array<Route>({
     {"POST", "/apply-template", post_apply_template},
     {"POST", "/tokenize", post_tokenize},
     {"POST", "/detokenize", post_detokenize},
+    {"POST", "/embedding", post_native_embeddings},
+    {"POST", "/embeddings", post_native_embeddings},
+    {"POST", "/v1/embeddings", post_embeddings},
+    {"POST", "/rerank", post_rerank},
+    {"POST", "/reranking", post_rerank},
+    {"POST", "/v1/rerank", post_rerank},
+    {"POST", "/v1/reranking", post_rerank},
     {"POST", "/v1/completions", post_text_completions},
     {"POST", "/v1/chat/completions", post_chat_completions},
     {"POST", "/v1/chat", post_chat_completions},
@@ -70,10 +77,19 @@ http::Reply serve_route(const Route& route, const Service& service, const http::
   } catch (const engine::RequestError& failure) {
     return word_error(route.path, ApiError(400, failure.what()));
   } catch (const engine::QueueFull& failure) {
-    http::Response response = word_error(route.path, ApiError(503, failure.what()));
-    response.headers.emplace_back("Retry-After", std::to_string(failure.retry_after_seconds));
-    return response;
+    return word_full_queue(route.path, failure);
   }
+}
+
+http::Response word_full_queue(std::string_view path, const engine::QueueFull& failure) {
+  http::Response response = word_error(path, ApiError(503, failure.what()));
+  response.headers.emplace_back("Retry-After", std::to_string(failure.retry_after_seconds));
+  return response;
+}
+
+void check_finish(const engine::Finish& finish) {
+  if (finish.reason == engine::FinishReason::kError) throw ApiError(500, finish.detail);
+  if (finish.reason == engine::FinishReason::kCancelled) throw ApiError(503, "The server is shutting down");
 }
 
 http::Response word_error(std::string_view path, const ApiError& error) {

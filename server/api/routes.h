@@ -37,6 +37,9 @@ struct Route {
 
 // In the shape that the clients of this path read.
 [[nodiscard]] http::Response word_error(std::string_view path, const ApiError& error);
+[[nodiscard]] http::Response word_full_queue(std::string_view path, const engine::QueueFull& failure);
+// Throws ApiError if the engine failed, or stopped.
+void check_finish(const engine::Finish& finish);
 
 // native.cpp
 http::Reply post_completion(const Call& call);
@@ -47,6 +50,13 @@ http::Reply post_detokenize(const Call& call);
 // adapters.cpp
 http::Reply get_lora_adapters(const Call& call);
 http::Reply post_lora_adapters(const Call& call);
+
+// embeddings.cpp
+http::Reply post_embeddings(const Call& call);
+http::Reply post_native_embeddings(const Call& call);
+
+// rerank.cpp
+http::Reply post_rerank(const Call& call);
 
 // model_info.cpp
 http::Reply get_props(const Call& call);

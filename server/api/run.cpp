@@ -9,11 +9,6 @@
 namespace outrider::server::api {
 namespace {
 
-void check_finish(const engine::Finish& finish) {
-  if (finish.reason == engine::FinishReason::kError) throw ApiError(500, finish.detail);
-  if (finish.reason == engine::FinishReason::kCancelled) throw ApiError(503, "The server is shutting down");
-}
-
 Part::Kind part_kind(ReplyPiece::Kind kind) {
   if (kind == ReplyPiece::Kind::kReasoning) return Part::Kind::kReasoning;
   return kind == ReplyPiece::Kind::kText ? Part::Kind::kText : Part::Kind::kCall;

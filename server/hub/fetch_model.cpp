@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "engine/formats/hf_config.h"
+#include "engine/formats/hf_encoder.h"
 #include "engine/formats/safetensors.h"
 #include "server/hub/download.h"
 #include "server/hub/http_get.h"
@@ -46,10 +47,15 @@ void obtain_safetensors(const Snapshot& snapshot) try {
   }
   // An unsupported model is refused before its weights are fetched.
   snapshot.make_present(kConfigFile);
-  engine::in_member(kConfigFile, [&] { return engine::read_hf_config(snapshot.folder / kConfigFile); });
+  if (!engine::is_hf_encoder(snapshot.folder)) {
+    engine::in_member(kConfigFile, [&] { return engine::read_hf_config(snapshot.folder / kConfigFile); });
+  }
 
   for (const char* path : kTextFiles) {
     if (snapshot.has(path)) snapshot.make_present(path);
+  }
+  for (const std::string& path : snapshot.paths) {
+    if (path == "modules.json" || path.ends_with("Pooling/config.json")) snapshot.make_present(path);
   }
   if (!is_sharded) return snapshot.make_present(engine::kSafetensorsFile);
   snapshot.make_present(engine::kSafetensorsIndex);

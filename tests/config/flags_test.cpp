@@ -227,7 +227,7 @@ TEST_CASE("an error names the flag as it is typed") {
       {"--frobnicate", "unknown flag --frobnicate; --help lists"},
       {"-ctk q8_0", "-ctk is not supported, except with f16"},
       {"--mmproj a", "--mmproj is not supported"},
-      {"--embeddings", "--embeddings is not supported"},
+      {"--embd-gemma-default", "--embd-gemma-default is not supported"},
       {"-nkvo", "-nkvo is not supported"},
       {"--no-context-shift --context-shift", "--context-shift is not supported"},
       {"--dry-multiplier 0.8", "--dry-multiplier is not supported"},

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Write the first inputs of every fuzz target: make_seeds.py FOLDER. A target's source says what its parts are."""
 
+import base64
 import json
 import math
 import struct
@@ -66,6 +67,22 @@ def gguf() -> Seeds:
         yield [header]
 
 
+def encoder_header() -> dict[str, Any]:
+    """Of a one-layer RoBERTa with a classifier."""
+    layer = ["attention.self.query", "attention.self.key", "attention.self.value", "intermediate.dense"]
+    layer += [f"{block}output.{part}" for block in ("attention.", "") for part in ("dense", "LayerNorm")]
+    modules = ["embeddings.position_embeddings", "embeddings.LayerNorm", "classifier.dense", "classifier.out_proj"]
+    shapes = {"embeddings.word_embeddings.weight": [2, WIDTH]}
+    for name in [*modules, *(f"encoder.layer.0.{part}" for part in layer)]:
+        is_norm = name.endswith("LayerNorm")
+        shapes |= {f"{name}.weight": [WIDTH], f"{name}.bias": [WIDTH]} if is_norm else {f"{name}.weight": [WIDTH] * 2}
+    header, size = {}, 0
+    for name, shape in shapes.items():
+        start, size = size, size + 2 * math.prod(shape)
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, size]}
+    return header
+
+
 def safetensors() -> Seeds:
     header, size = {}, 0
     for _, name, shape in TENSORS:
@@ -80,6 +97,7 @@ def safetensors() -> Seeds:
     config |= {"model_type": "llama"}
     yield [config, header, {"weight_map": dict.fromkeys(header, "a.safetensors")}, bytes(size)]
     yield [config, "", "", struct.pack("<Q", 2) + b"{}"]
+    yield [config | {"model_type": "roberta", "max_position_embeddings": WIDTH}, encoder_header(), "", bytes(4096)]
 
 
 def tokenizers() -> Seeds:
@@ -100,6 +118,15 @@ def tokenizers() -> Seeds:
     proto = b"".join(message(10, message(10, w.encode()) + b"\x15\0\0\0\0\x18" + bytes([kind])) for w, kind in pieces)
     normalizer = message(26, message(10, b"identity") + b"\x18\x01\x20\x00")
     yield [TEXT, "", settings, proto + message(18, b"\x18\x02\x98\x02\x01") + normalizer]
+    vocabulary = {word: i for i, word in enumerate(["[UNK]", "a", "##b", "c"])}
+    bert = {"normalizer": {"type": "BertNormalizer"}, "pre_tokenizer": {"type": "BertPreTokenizer"}}
+    ends = {"post_processor": {"type": "BertProcessing", "cls": ["a", 1], "sep": ["c", 3]}}
+    yield [TEXT, {"model": {"type": "WordPiece", "vocab": vocabulary, "unk_token": "[UNK]"}} | bert | ends]
+    # A trie in which "a" becomes "b": the root, the node of that byte, and its leaf.
+    table = struct.pack("<4I", 12, 0x60 << 10, 3 << 10 | 0x100 | 0x61, 1 << 31) + b"b\0"
+    mapped = {"normalizer": {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(table).decode()}}
+    unigram = {"type": "Unigram", "unk_id": 0, "vocab": [[word, -1.5] for word, _ in pieces[:7]]}
+    yield [TEXT, {"model": unigram, "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}} | mapped]
 
 
 def jinja() -> Seeds:
@@ -162,6 +189,9 @@ def requests() -> Seeds:
         ("/v1/responses", {"input": items, "instructions": "i", "tools": [{"type": "function"} | tool]}),
         ("/apply-template", {"messages": chat}),
         ("/infill", {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"filename": "f", "text": "t"}]}),
+        ("/v1/embeddings", {"input": [TEXT, [1, 2]], "dimensions": 3, "encoding_format": "base64"}),
+        ("/embedding", {"content": TEXT, "embd_normalize": 3}),
+        ("/rerank", {"query": "{document}", "documents": [TEXT, {"text": "b"}], "top_n": 1, "return_documents": True}),
         ("/tokenize", {"content": TEXT, "with_pieces": True}),
         ("/detokenize", {"tokens": [1, 200, 260]}),
     ]

@@ -58,16 +58,23 @@ class RecitingEngine final : public engine::Engine {
       if (std::ssize(output.tokens) == request.max_new_tokens) break;
       output.tokens.emplace_back(event(token)).text = engine::replace_invalid_utf8(tokenizer_.piece(token));
     }
+    if (request.pooling) output.embedding.assign(model_.width, 1);
     output.finish = {.num_prompt_tokens = static_cast<int>(request.prompt.size()),
                      .num_generated_tokens = static_cast<int>(output.tokens.size())};
     return std::make_unique<Recital>(std::move(output));
   }
 
+  void set_pooling(config::Pooling pooling) { model_.pooling = pooling; }
+
   std::string reply;
 
  private:
   engine::Tokenizer tokenizer_{vocabulary_for_infill()};
-  engine::ModelInfo model_{.vocab_size = tokenizer_.vocab_size(), .context_tokens = 4096, .max_sequences = 4};
+  engine::ModelInfo model_{.vocab_size = tokenizer_.vocab_size(),
+                           .width = 8,
+                           .context_tokens = 4096,
+                           .max_sequences = 4096,
+                           .rerank_template = "<s>{query}</s>{document}"};
 };
 
 struct Served {
@@ -77,7 +84,7 @@ struct Served {
   }
 
   RecitingEngine engine;
-  server::api::Service service{engine, {}, {}};
+  server::api::Service service{engine, {}, {.embeddings = true}};
   server::api::Router router{service.settings};
 };
 
@@ -92,6 +99,7 @@ void try_input(std::string_view input) {
   static Served served;
   const auto [path, body, text] = split<3>(input);
   served.engine.reply = text.substr(0, 256);
+  served.engine.set_pooling(path.find("rank") != std::string::npos ? config::Pooling::kRank : config::Pooling::kMean);
   const http::Reply reply = served.router.handle({.method = "POST", .path = path, .body = body}, [] {});
   if (const auto* response = std::get_if<http::Response>(&reply)) return check_response(*response);
   if (const auto* deferred = std::get_if<std::unique_ptr<http::DeferredResponse>>(&reply)) {

@@ -226,3 +226,23 @@ def test_sentencepiece_as_tokenizer_json(scheme, sentencepiece_model, tmp_path):
     add_markers(reference)
     reference.post_processor = starts_with_bos(reference)
     check_folder(reference, tmp_path)
+
+
+def test_gemma(sentencepiece_model, tmp_path):
+    vocab = {sentencepiece_model.id_to_piece(i): i for i in range(sentencepiece_model.vocab_size())}
+    vocab |= {piece: len(vocab) + i for i, piece in enumerate(p for p in ("\n", "\n\n") if p not in vocab)}
+    cuts = ((piece[:i], piece[i:]) for piece in vocab if "\n" not in piece for i in range(1, len(piece)))
+    merges = [(left, right) for left, right in cuts if left in vocab and right in vocab][::-1] + [("\n", "\n")]
+    reference = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    reference.normalizer = normalizers.Replace(" ", "▁")
+    reference.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    reference.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    reference.add_special_tokens(["<unk>", "<s>", "</s>"])
+    reference.post_processor = starts_with_bos(reference)
+    check_folder(reference, tmp_path)
+
+    # Published files have scores that mean nothing, and some deny the BOS.
+    types = [3 if i < 3 else 6 if piece.startswith("<0x") and len(piece) == 6 else 1 for piece, i in vocab.items()]
+    keys = {"model": "gemma4", "tokens": list(vocab), "token_type": types, "scores": [-1000.0] * len(vocab)}
+    keys |= {"merges": [" ".join(pair) for pair in merges], "bos_token_id": vocab["<s>"], "add_bos_token": False}
+    check(reference, write_vocabulary(tmp_path, keys))

@@ -89,8 +89,8 @@ TEST_CASE_METHOD(Folder, "a tokenizer that cannot be followed is refused, with i
   check_refused("tokenizer.json", "Lowercase");
   change("ByteLevel", "Whitespace");
   check_refused("tokenizer.json", "Whitespace");
-  change("BPE", "Unigram");
-  check_refused("tokenizer.json", "Unigram");
+  change("BPE", "WordLevel");
+  check_refused("tokenizer.json", "WordLevel");
   change(R"("y": 1)", R"("y": "one")");
   check_refused("tokenizer.json", "must be number");
   change("]}}", "");

@@ -167,7 +167,7 @@ TEST_CASE("a split pattern that backtracks without end is stopped") {
 TEST_CASE("metadata that lies is refused with its cause") {
   const Metadata bpe = small_vocabulary();
   CHECK_THROWS_WITH(Tokenizer(Metadata()), ContainsSubstring("there is no tokenizer"));
-  check_refused(bpe, keys::kModel, std::string("bert"), "bert");
+  check_refused(bpe, keys::kModel, std::string("rwkv"), "rwkv");
   check_refused(bpe, keys::kPre, std::string("qwen9"), "qwen9");
   check_refused(bpe, keys::kTokens, Strings{}, "missing or empty");
   check_refused(bpe, keys::kTokens, int64_t{5}, "tokenizer.ggml.tokens");
