@@ -21,6 +21,7 @@ struct RoundEntry {
   bool is_cut = false;  // --spec-draft-p-min ended the draft at `length`
   int num_accepted = 0;
   std::array<float, kernels::kMaxDrafts> confidences{};  // of the proposed drafts, if Round::has_confidences
+  bool is_steered = false;                               // as in Sequence
 };
 
 // The decoding part of a step, with drafts or without.

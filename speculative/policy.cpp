@@ -128,7 +128,8 @@ class AdaptivePolicy final : public engine::DraftPolicy {
   AdaptivePolicy(const engine::MeasuredCosts& costs, PolicyLimits limits)
       : min_length_(std::max(limits.min_length, 1)),
         costs_(costs, limits.max_runs, limits.max_rows),
-        acceptance_(limits.max_runs) {}
+        free_(limits.max_runs, /*is_for_steered=*/false),
+        steered_(limits.max_runs, /*is_for_steered=*/true) {}
 
   void choose(Round& round) const override {
     const CostModel::View costs = costs_.at(load_of(round));
@@ -143,7 +144,7 @@ class AdaptivePolicy final : public engine::DraftPolicy {
     if (gain >= kMinGain) {
       if (gain < kSafeGain && !costs.knows_plain_steps()) return;
       apply(best, extensions, round);
-      if (acceptance_.do_confidences_tell()) deepen(round, costs);
+      if (acceptance_of(round).do_confidences_tell()) deepen(round, costs);
     } else if (probe_credit_seconds_ >= 0) {
       share_rows(round, min_length_, min_length_);
       round.is_probe = true;
@@ -151,7 +152,8 @@ class AdaptivePolicy final : public engine::DraftPolicy {
   }
 
   [[nodiscard]] bool wants_confidences(const Round& round) const override {
-    if (round.is_probe || (acceptance_.knows_confidences() && !acceptance_.do_confidences_tell())) return false;
+    const AcceptanceModel& acceptance = acceptance_of(round);
+    if (round.is_probe || (acceptance.knows_confidences() && !acceptance.do_confidences_tell())) return false;
     const CostModel::View costs = costs_.at(load_of(round));
     const DraftWork work = work_of(round);
     return costs.seconds({0, work.num_drafting_runs, work.longest}) < (1 - kMinVerifyingShare) * costs.seconds(work);
@@ -165,13 +167,18 @@ class AdaptivePolicy final : public engine::DraftPolicy {
   }
 
   void observe(const Round& round, double seconds) override {
-    acceptance_.observe(round);
+    free_.observe(round);
+    steered_.observe(round);
     const DraftWork work = work_of(round);
     account_for_probes(round, work, seconds);
     if (seconds > 0) costs_.observe(load_of(round), work, seconds);
   }
 
  private:
+  [[nodiscard]] const AcceptanceModel& acceptance_of(const Round& round) const {
+    return std::ranges::all_of(round.entries, &RoundEntry::is_steered) ? steered_ : free_;
+  }
+
   // Best first. One sequence's keep their order, since a draft counts only if those before it were accepted.
   [[nodiscard]] std::vector<Extension> list_extensions(const Round& round) const {
     std::vector<Extension> extensions;
@@ -179,7 +186,8 @@ class AdaptivePolicy final : public engine::DraftPolicy {
     for (int index = 0; index < std::ssize(round.entries); ++index) {
       const RoundEntry& entry = round.entries[index];
       const bool is_drafted = round.has_confidences;
-      const ByPosition chances = is_drafted ? acceptance_.chances_by_confidence(entry) : acceptance_.chances(entry);
+      const AcceptanceModel& acceptance = entry.is_steered ? steered_ : free_;
+      const ByPosition chances = is_drafted ? acceptance.chances_by_confidence(entry) : acceptance.chances(entry);
       float survival = 1;
       Extension next{index};
       while (next.length < (is_drafted ? entry.length : entry.max_length)) {
@@ -219,7 +227,10 @@ class AdaptivePolicy final : public engine::DraftPolicy {
 
   int min_length_;
   CostModel costs_;
-  AcceptanceModel acceptance_;
+  // A drafter knows no grammar, so how it does where one steers says little about the text in between. Those rejections
+  // cost as much as any other, though, and so they are counted apart rather than left out.
+  AcceptanceModel free_;
+  AcceptanceModel steered_;
   double probe_credit_seconds_ = 0;
   double probe_share_ = kMaxProbeShare;
 };

@@ -58,7 +58,8 @@ float AcceptanceModel::Line::at(float confidence) const {
   return std::clamp(static_cast<float>(mean_y + slope() * (confidence - mean_x)), 0.0F, kMaxChance);
 }
 
-AcceptanceModel::AcceptanceModel(int max_runs) : records_(max_runs) {
+AcceptanceModel::AcceptanceModel(int max_runs, bool is_for_steered)
+    : is_for_steered_(is_for_steered), records_(max_runs) {
   totals_.add(0, kFirstGuessWeight, kFirstGuess);
   update_rates();
 }
@@ -87,10 +88,12 @@ bool AcceptanceModel::do_confidences_tell() const {
 }
 
 void AcceptanceModel::observe(const engine::Round& round) {
+  if (std::ranges::count(round.entries, is_for_steered_, &engine::RoundEntry::is_steered) == 0) return;
   if (sum(totals_.num_tried) > kMinKeptWeight) totals_.fade(kFade);
   line_.fade();
   read_.fade();
   for (const engine::RoundEntry& entry : round.entries) {
+    if (entry.is_steered != is_for_steered_) continue;
     Record& record = records_[entry.slot];
     if (record.sequence_id != entry.sequence_id) record = {entry.sequence_id};
     record.counts.fade(kFade);

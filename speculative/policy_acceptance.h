@@ -14,7 +14,8 @@ using ByPosition = std::array<float, kernels::kMaxDrafts>;
 // Counts fade with every step, so that the figures follow the text.
 class AcceptanceModel {
  public:
-  explicit AcceptanceModel(int max_runs);
+  // It learns only from entries that are steered, or only from the others.
+  AcceptanceModel(int max_runs, bool is_for_steered);
 
   // The drafter's running figures, moved by how this sequence has done against them.
   [[nodiscard]] ByPosition chances(const engine::RoundEntry& entry) const;
@@ -52,6 +53,7 @@ class AcceptanceModel {
   void count(const engine::RoundEntry& entry, bool has_confidences, Counts& own);
   void update_rates();
 
+  bool is_for_steered_;
   Counts totals_;
   ByPosition rates_{};
   std::vector<Record> records_;  // by slot

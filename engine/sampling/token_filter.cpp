@@ -11,6 +11,8 @@
 namespace outrider::engine {
 namespace {
 
+constexpr int kSteeringRatio = 16;  // a mask steers if it allows no more than one token in so many
+
 bool allows_more_than(std::span<const uint32_t> mask, ptrdiff_t num_tokens) {
   for (const uint32_t word : mask) {
     if (word != 0 && (num_tokens -= std::popcount(word)) < 0) return true;
@@ -49,6 +51,8 @@ void TokenFilter::attempt(const std::function<void()>& work) {
 
 void TokenFilter::advance(TokenId token) {
   has_ended_ = has_ended_ || is_end_token(token);
+  has_steered_ = (steered_rows_ & 1U) != 0;
+  steered_rows_ >>= 1U;
   attempt([&] {
     if (!constraint_->accept(token)) error_ = concat("token ", token, " was sampled against the reply's grammar");
   });
@@ -56,23 +60,25 @@ void TokenFilter::advance(TokenId token) {
 
 // The rows after a draft that may not come, or that ends the reply, are never used and need no mask.
 void TokenFilter::restrict(std::span<kernels::SampleRequest> requests, std::span<const TokenId> drafts) {
+  steered_rows_ = 0;
   attempt([&] {
-    restrict_row(requests.front());
+    restrict_row(requests, 0);
     int num_accepted = 0;
     for (const TokenId draft : drafts) {
       if (draft < 0 || draft >= vocab_size_ || is_end_token(draft) || !constraint_->accept(draft)) break;
-      restrict_row(requests[++num_accepted]);
+      restrict_row(requests, ++num_accepted);
     }
     if (num_accepted > 0) constraint_->roll_back(num_accepted);
   });
 }
 
-void TokenFilter::restrict_row(kernels::SampleRequest& request) {
+void TokenFilter::restrict_row(std::span<kernels::SampleRequest> requests, int row) {
   std::vector<uint32_t> mask(kernels::mask_words(vocab_size_));
   if (!constraint_->fill_mask(mask)) return;
   if (vocab_size_ % 32 != 0) mask.back() &= (1U << (static_cast<uint32_t>(vocab_size_) % 32)) - 1;
-  request.allowed = std::move(mask);
-  lift_hopeless_bans(request);
+  if (!allows_more_than(mask, vocab_size_ / kSteeringRatio)) steered_rows_ |= 1U << static_cast<uint32_t>(row);
+  requests[row].allowed = std::move(mask);
+  lift_hopeless_bans(requests[row]);
 }
 
 }  // namespace outrider::engine

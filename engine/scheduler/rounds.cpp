@@ -46,6 +46,7 @@ Round Rounds::describe(std::span<Sequence* const> sequences) const {
     // A round yields one token more than it accepts.
     const int room = std::max(sequence->max_tokens - sequence->num_wanted() - 1, 0);
     round.entries.push_back({sequence->id, sequence->slot, std::min(drafter_.info().max_drafts, room)});
+    round.entries.back().is_steered = sequence->is_steered;
     round.num_context_tokens += sequence->num_computed;
   }
   return round;

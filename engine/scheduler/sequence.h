@@ -24,6 +24,7 @@ struct Sequence {
   std::vector<TokenId> drafts;      // for the step that is being made; its pages cover them
   bool is_one_run = false;          // an encoder's input is never cut into chunks
   int second_segment_position = 0;  // as in kernels::Run
+  bool is_steered = false;          // a grammar left few choices for its last token
 
   // The rest is the scheduler's.
   bool has_started = false;

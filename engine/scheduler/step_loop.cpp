@@ -178,6 +178,7 @@ void StepLoop::fetch_results(QueuedStep& queued) {
     Job* job = find_job(entry);
     if (job == nullptr || job->filter() == nullptr) continue;
     for (const kernels::SampleResult& result : standing(results, entry)) job->filter()->advance(result.chosen.token);
+    job->sequence().is_steered = job->filter()->has_steered();
   }
 }
 

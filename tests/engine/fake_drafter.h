@@ -26,6 +26,7 @@ struct FakeDraftSettings {
   int wrong_one_in = 0;     // how often it has the wrong logits; 0 for never
   bool is_erratic = false;  // the policy's lengths are random, with spells of none, rather than the longest
   config::DraftSettings flags;
+  std::vector<engine::Round>* rounds = nullptr;  // if set, gets what the policy observes
 };
 
 // It knows the model's logits but not the penalties. On the device it reads the sequence from its pages, scribbles on
@@ -60,6 +61,9 @@ class FakePolicy final : public engine::DraftPolicy {
   void choose(engine::Round& round) const override;
   [[nodiscard]] bool wants_confidences(const engine::Round& round) const override;
   void trim(engine::Round& round) const override;
+  void observe(const engine::Round& round, double /*seconds*/) override {
+    if (settings_.rounds != nullptr) settings_.rounds->push_back(round);
+  }
 
  private:
   [[nodiscard]] int allowed(int length) const { return length < settings_.flags.n_min ? 0 : length; }

@@ -121,6 +121,23 @@ TEST_CASE("a mask is worked out while the device has its step's pass still to ru
   CHECK(std::ssize(passes_ahead) - num_between >= 20);
 }
 
+TEST_CASE("the draft policy is told whether a constraint left few choices for a sequence's last token") {
+  std::vector<Round> rounds;
+  SchedulerRig rig({.drafts = {.max_drafts = 3, .rounds = &rounds}});
+  const auto is_steered = [](size_t num_earlier_tokens) { return num_earlier_tokens % 7 < 2; };
+  const auto rule = [&](std::span<const TokenId> reply) { return is_steered(reply.size()) ? 1U << 10U : ~0U; };
+  rig.submit(ruled(plain_request(5, 60), rule));
+  rig.run_until_idle();
+  size_t num_tokens = 1;
+  for (const Round& round : rounds) {
+    const RoundEntry& entry = round.entries.at(0);
+    if (entry.length > 0) CHECK(entry.is_steered == is_steered(num_tokens - 1));
+    num_tokens += 1 + entry.num_accepted;
+  }
+  CHECK(num_tokens == 60);
+  CHECK(rounds.size() < 50);
+}
+
 TEST_CASE("a constraint wins over bans that would leave no token") {
   SchedulerRig rig({});
   const Client& client = rig.submit(ruled(

@@ -77,6 +77,7 @@ struct Scene {
   double context_ms = 0;      // added to every step, unknown to the warm-up
   double draft_surprise = 1;  // real drafting costs this much of the warm-up's
   bool has_random_confidences = false;
+  int num_steered_tokens = 0;  // a grammar rejects every draft for so many tokens at the start of a reply
 
   [[nodiscard]] int max_drafts() const { return is_block ? 7 : kernels::kMaxDrafts; }
   [[nodiscard]] double draft_ms(int runs, int longest) const {
@@ -104,7 +105,7 @@ class Simulation {
   double run(int num_tokens = kNumTokens) {
     std::vector<int> num_left(scene_.num_clients, num_tokens);
     double total_ms = 0;
-    for (Round round = describe(num_left); !round.entries.empty(); round = describe(num_left)) {
+    for (Round round = describe(num_left, num_tokens); !round.entries.empty(); round = describe(num_left, num_tokens)) {
       policy_->choose(round);
       const double ms = play(round);
       for (const RoundEntry& entry : round.entries) num_left[entry.slot] -= 1 + entry.num_accepted;
@@ -141,11 +142,12 @@ class Simulation {
     return costs;
   }
 
-  [[nodiscard]] Round describe(const std::vector<int>& num_left) const {
+  [[nodiscard]] Round describe(const std::vector<int>& num_left, int num_tokens) const {
     Round round;
     for (int slot = 0; slot < scene_.num_clients; ++slot) {
-      if (num_left[slot] > 0)
-        round.entries.push_back({first_id_ + slot, slot, std::min(max_drafts_, num_left[slot] - 1)});
+      if (num_left[slot] == 0) continue;
+      round.entries.push_back({first_id_ + slot, slot, std::min(max_drafts_, num_left[slot] - 1)});
+      round.entries.back().is_steered = num_tokens - num_left[slot] < scene_.num_steered_tokens;
     }
     round.num_spare_rows = kMaxRows - static_cast<int>(round.entries.size());
     return round;
@@ -175,7 +177,7 @@ class Simulation {
     int num_rows = num_runs;
     for (int run = 0; run < num_runs; ++run) {
       RoundEntry& entry = round.entries[run];
-      while (entry.num_accepted < entry.length &&
+      while (!entry.is_steered && entry.num_accepted < entry.length &&
              std::bernoulli_distribution(truths[run].confidences[entry.num_accepted])(random_))
         ++entry.num_accepted;
       num_rows += entry.length;
@@ -269,6 +271,23 @@ TEST_CASE("rows go to the sequences whose drafts are accepted") {
       0);
   simulation.run();
   CHECK(simulation.num_verified[0] > 2 * simulation.num_verified[1]);
+}
+
+TEST_CASE("drafts that a grammar rejects do not shorten those of the free text after them") {
+  Scene scene{GENERATE(kDense, kExperts), false, GENERATE(1, 8), constant(1)};
+  CAPTURE(scene.device.name, scene.num_clients);
+  constexpr int kSteeredTokens = 24;
+  constexpr int kFreeTokens = 128;
+  const double best_ms = kSteeredTokens / mean_rate(scene, 0) + kFreeTokens / mean_rate(scene, -1, kFreeTokens);
+  scene.num_steered_tokens = kSteeredTokens;
+  Simulation simulation(scene, -1, 0);
+  simulation.run(kSteeredTokens + kFreeTokens);
+  CHECK((kSteeredTokens + kFreeTokens) / simulation.run(kSteeredTokens + kFreeTokens) < 1.05 * best_ms);
+}
+
+TEST_CASE("a grammar that rejects every draft stops the drafting") {
+  const Scene scene{.device = GENERATE(kDense, kExperts), .chance = constant(1), .num_steered_tokens = kNumTokens};
+  CHECK(mean_rate(scene, -1) / mean_rate(scene, 0) > 0.98);
 }
 
 TEST_CASE("costs that the warm-up got wrong are learned") {
