@@ -13,7 +13,12 @@ import make_model as mm
 import numpy as np
 import pytest
 from live_server import BINARY, NGL, LiveServer
+from synthetic.container import float_tensor
+from synthetic.weights import SMALL_POOL_BLOCKS
 
+# The least that has every kind of layer, with heads that share keys. Under a sanitizer, size is what takes the time.
+DENSE = mm.Shape(4, 256, 256, 2, 1, 1, 2, vocab=1024, planted=False)
+EXPERTS = dataclasses.replace(DENSE, experts=4, experts_used=2)
 NUM_FAVOURED_WORDS = 5
 PROMPT = [300 + 37 * i % 700 for i in range(90)]
 COMMON_FLAGS = ["-c", 4096, "-np", 3, "-t", 1, "--metrics"]
@@ -24,12 +29,13 @@ PENALTIES = {"repeat_penalty": 1.1, "frequency_penalty": 0.05, "presence_penalty
 
 def write_models(shape, folder):
     """plain.gguf, the same with an MTP head inside, and the three kinds of separate drafter."""
-    w = mm.Weights(0)
+    w = mm.Weights(0, SMALL_POOL_BLOCKS)
     gains = np.full((shape.vocab, 1), 0.4)
     gains[mm.FIRST_WORD : mm.FIRST_WORD + NUM_FAVOURED_WORDS] = 5
-    head = (w.rng.normal(0, shape.width**-0.5, (shape.vocab, shape.width)) * gains).astype(np.float32)
-    vocabulary = [t for t in mm.vocabulary_tensors(w, shape, None, 0) if t.name != "output.weight"]
-    vocabulary.append(mm.Tensor("output.weight", (shape.width, shape.vocab), mm.F32, lambda: [head]))
+    embedding, noise = w.rng.normal(0, 1, (2, shape.vocab, shape.width))
+    head = (noise - embedding / 3) * gains / shape.width**0.5  # or greedy text would be mostly one word
+    vocabulary = [float_tensor("token_embd.weight", embedding), float_tensor("output.weight", head)]
+    vocabulary.append(w.norm("output_norm.weight", shape.width))
     trunk = [tensor for layer in range(shape.layers) for tensor in mm.block(w, shape, layer)]
 
     def write(name, arch, keys, tensors):
@@ -44,8 +50,8 @@ def write_models(shape, folder):
     write("embedded", shape.arch, keys, vocabulary + trunk + mtp)
     write("mtp", shape.arch, keys, vocabulary + mtp)
 
-    keys, tensors = mm.dspark_model(w, shape, mm.Chain(shape.vocab, w.rng), 0.5)
-    keys["target_layers"] = [0, 1, 2, shape.layers - 2, shape.layers - 1] if shape.layers > 4 else [0, 1, 2, 3, 1]
+    keys, tensors = mm.dspark_model(w, shape, mm.Chain(shape.vocab, w.rng), 0.5, layers=3, heads=4)
+    keys["target_layers"] = [0, 1, shape.layers - 1]
     unplanted = [
         w.norm("output_norm.weight", shape.width),
         w.matrix("markov_w2.weight", (mm.BLOCK, shape.vocab), gain=0.5),
@@ -91,19 +97,19 @@ def complete(server, **fields):
 
 
 def make_family(shape, tmp_path_factory):
-    folder = write_models(mm.SHAPES[shape], tmp_path_factory.mktemp(shape))
+    folder = write_models(shape, tmp_path_factory.mktemp(shape.arch))
     with LiveServer("-m", folder / "plain.gguf", *COMMON_FLAGS) as server:
         yield Family(folder, server)
 
 
 @pytest.fixture(scope="module")
 def dense(tmp_path_factory):
-    yield from make_family("qwen35-tiny", tmp_path_factory)
+    yield from make_family(DENSE, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
 def experts(tmp_path_factory):
-    yield from make_family("qwen35moe-tiny", tmp_path_factory)
+    yield from make_family(EXPERTS, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +200,7 @@ def run(*arguments):
 
 
 def test_a_draft_that_cannot_be_used_is_refused_with_the_cause(dense, experts, tmp_path):
-    other = write_models(dataclasses.replace(mm.SHAPES["qwen35-tiny"], vocab=768), tmp_path)
+    other = write_models(dataclasses.replace(DENSE, vocab=768), tmp_path)
     for flags, cause in [
         (["-md", other / "mtp.gguf"], "vocabulary"),
         (["-md", other / "dspark.gguf"], "vocabulary"),

@@ -144,9 +144,11 @@ def mtp_tensors(w: Weights, s: Shape) -> list[Tensor]:
     ]
 
 
-def dspark_model(w: Weights, s: Shape, chain: Chain, acceptance: float) -> tuple[Metadata, list[Tensor]]:
-    """A five-layer block drafter whose Markov head holds the guess and whose confidence is its true rate."""
-    layers, heads, kv_heads, head_dim, ffn = 5, 32, 8, 128, 3 * s.width
+def dspark_model(
+    w: Weights, s: Shape, chain: Chain, acceptance: float, layers: int = 5, heads: int = 32
+) -> tuple[Metadata, list[Tensor]]:
+    """A block drafter whose Markov head holds the guess and whose confidence is its true rate."""
+    kv_heads, head_dim, ffn = heads // 4, 128, 3 * s.width
     keys = {
         "block_count": layers,
         "embedding_length": s.width,
