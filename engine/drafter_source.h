@@ -30,7 +30,7 @@ class DrafterSource {
 
   // It may point into this source.
   [[nodiscard]] virtual DraftNeeds needs() const = 0;
-  // The drafter keeps no reference to this source or to a file.
+  // The drafter keeps no reference to this source or to a file. It is null if the plan's split leaves it no way to run.
   [[nodiscard]] virtual std::unique_ptr<Drafter> load(const DraftTarget& target) const = 0;
 };
 

@@ -17,6 +17,15 @@ struct MtpHead {
   engine::MatrixId projection{};
 };
 
+// The stream starts as projection_in * [the target's embedding ; a state of the target's width]. The next draft's state
+// is projection_out * the normed stream out of the last layer.
+struct Assistant {
+  int target_width = 0;
+  engine::MatrixId projection_in{};
+  engine::MatrixId projection_out{};
+  engine::VectorId idle_norm{};  // of the target's width, for ops that must apply one
+};
+
 // DSpark, or DFlash, which has neither a Markov nor a confidence head.
 struct BlockDraft {
   std::vector<int> taps;  // the target's layers whose inputs lie side by side in a row of features
@@ -34,15 +43,17 @@ struct BlockDraft {
 struct DraftDescription {
   config::DraftType type = config::DraftType::kNone;
   int max_drafts = 0;
-  // Only attention layers, each with its `keys_values` and with a `cache_index` that follows the target's.
+  // Only attention layers. An assistant's read the target's caches. Any other's have their `keys_values`, and a
+  // `cache_index` that follows the target's.
   engine::ModelDescription network;
   std::vector<TokenId> token_ids;  // the target's id for each of the head's outputs; empty if they are the same
-  std::variant<MtpHead, BlockDraft> parts;
+  std::variant<MtpHead, Assistant, BlockDraft> parts;
 };
 
 struct TargetHeader {
   const engine::ModelFile& file;
   const engine::ModelDescription& model;
+  config::ModelSettings settings;  // for a draft that reads the target's caches, and so must turn its queries alike
 };
 
 // A header may declare a head that its file lacks.
@@ -52,6 +63,7 @@ bool has_mtp_head(const TargetHeader& target);
 config::DraftType recognise_draft(const engine::ModelFile& file);
 // `file` may be the target's own.
 DraftDescription describe_mtp(const engine::ModelFile& file, const TargetHeader& target);
+DraftDescription describe_assistant(const engine::ModelFile& file, const TargetHeader& target);
 DraftDescription describe_block_draft(const engine::ModelFile& file, const TargetHeader& target);
 
 }  // namespace outrider::speculative

@@ -50,13 +50,14 @@ engine::MatrixSource split_keys_values(engine::MatrixSource& source, int query_w
 
 }  // namespace
 
-DraftReader::DraftReader(const ModelFile& file, const TargetHeader& target, DraftDescription& draft)
-    : file_(file), target_(target), draft_(draft), header_(file, draft.network) {
+DraftReader::DraftReader(const ModelFile& file, const TargetHeader& target, DraftDescription& draft,
+                         const std::string& width_key)
+    : file_(file), target_(target), draft_(draft), header_(file, draft.network, target.settings) {
   engine::ModelDescription& network = draft.network;
   network.architecture = file.metadata().text("general.architecture").value_or("");
   network.width = header_.integer("embedding_length", engine::kWidthRange);
-  if (network.width != target.model.width) {
-    throw ModelError(concat("its width is ", network.width, ", but the target's is ", target.model.width));
+  if (const int width = header_.integer(width_key, engine::kWidthRange); width != target.model.width) {
+    throw ModelError(concat("its width is ", width, ", but the target's is ", target.model.width));
   }
   if (&file != &target.file) check_tokens();
   network.vocab_size = target.model.vocab_size;
@@ -106,6 +107,11 @@ int DraftReader::num_head_outputs() const {
   return draft_.token_ids.empty() ? target_.model.vocab_size : static_cast<int>(draft_.token_ids.size());
 }
 
+engine::MatrixId DraftReader::borrow(engine::MatrixId target_matrix) {
+  const engine::MatrixSource& theirs = target_.model.matrices[static_cast<size_t>(target_matrix)];
+  return header_.add_matrix({theirs.spec, theirs.parts, target_matrix});
+}
+
 void DraftReader::read_tables(const std::string& embedding, const std::string& head) {
   if (!draft_.token_ids.empty() && !header_.has_tensor(head + ".weight")) {
     throw ModelError(concat("tensor ", head, ".weight is missing, though d2t gives the draft a vocabulary of its own"));
@@ -117,7 +123,7 @@ void DraftReader::read_tables(const std::string& embedding, const std::string& h
 engine::MatrixId DraftReader::read_table(const std::string& name, int num_rows, engine::MatrixId target_table) {
   const engine::MatrixSource& theirs = target_.model.matrices[static_cast<size_t>(target_table)];
   const TensorInfo* own = file_.find_tensor(name + ".weight");
-  if (own == nullptr) return header_.add_matrix({theirs.spec, theirs.parts, target_table});
+  if (own == nullptr) return borrow(target_table);
   const engine::MatrixId id = header_.stacked_matrix({{name, num_rows}}, draft_.network.width);
   if (are_identical(file_, *own, target_.file, *target_.file.find_tensor(theirs.parts.front().tensor))) {
     draft_.network.matrices.back().borrowed = target_table;

@@ -11,12 +11,15 @@ namespace outrider::speculative {
 
 class DraftReader {
  public:
-  // Checks the width and the vocabulary against the target's, and reads d2t. All three must outlive the reader.
-  DraftReader(const engine::ModelFile& file, const TargetHeader& target, DraftDescription& draft);
+  // Checks the vocabulary and the value of `width_key` against the target's, and reads d2t. The first three must
+  // outlive the reader.
+  DraftReader(const engine::ModelFile& file, const TargetHeader& target, DraftDescription& draft,
+              const std::string& width_key = "embedding_length");
 
   [[nodiscard]] engine::HeaderReader& header() { return header_; }
   [[nodiscard]] int num_head_outputs() const;
 
+  engine::MatrixId borrow(engine::MatrixId target_matrix);
   // Each table is named without ".weight". The target's stands in for one that is absent or the same byte for byte.
   void read_tables(const std::string& embedding, const std::string& head);
   // Splits the queries from the keys and values, and places the layer's cache after the target's.

@@ -1,5 +1,7 @@
 #include "speculative/drafters.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -52,6 +54,27 @@ auto naming(const std::string& origin, const Work& work) {
 
 std::string origin_of(const std::filesystem::path& path) { return "the draft " + path.string() + " cannot be used"; }
 
+bool is_assistant(const engine::ModelFile& file) {
+  return file.metadata().text("general.architecture") == "gemma4-assistant";
+}
+
+// A drafter with a cache of its own keeps to its file's types and RoPE, whatever the target's settings are.
+DraftDescription describe_draft(const engine::ModelFile& file, const TargetHeader& target, DraftType type) {
+  if (is_assistant(file)) return describe_assistant(file, target);
+  const TargetHeader plain{target.file, target.model};
+  return type == DraftType::kMtp ? describe_mtp(file, plain) : describe_block_draft(file, plain);
+}
+
+// So many of the target's first layers may be on the CPU while a network is on the GPU.
+int max_host_layers(const engine::ModelDescription& network, int num_target_layers) {
+  int result = num_target_layers;
+  for (const engine::LayerDescription& layer : network.layers) {
+    const auto& block = std::get<engine::AttentionBlock>(layer.mixer);
+    if (block.reads_only) result = std::min(result, block.cache_layer);
+  }
+  return result;
+}
+
 class NetworkSource final : public engine::DrafterSource {
  public:
   NetworkSource(const engine::ModelFile& file, std::shared_ptr<const void> owner, std::string origin,
@@ -59,23 +82,32 @@ class NetworkSource final : public engine::DrafterSource {
       : file_(file),
         owner_(std::move(owner)),
         origin_(std::move(origin)),
-        draft_(naming(
-            origin_,
-            [&] { return type == DraftType::kMtp ? describe_mtp(file, target) : describe_block_draft(file, target); })),
+        draft_(naming(origin_, [&] { return describe_draft(file, target, type); })),
+        target_width_(target.model.width),
+        num_target_layers_(static_cast<int>(target.model.layers.size())),
         max_drafts_(std::min(max_drafts, draft_.max_drafts)) {}
 
   [[nodiscard]] engine::DraftNeeds needs() const override {
     const auto* block = std::get_if<BlockDraft>(&draft_.parts);
     return {.max_drafts = max_drafts_,
             .network = &draft_.network,
-            .feature_width = (block != nullptr ? static_cast<int>(block->taps.size()) : 2) * draft_.network.width,
+            .feature_width = (block != nullptr ? static_cast<int>(block->taps.size()) : 2) * target_width_,
             .remembers_rows = block == nullptr,
             .num_token_ids = static_cast<int>(draft_.token_ids.size())};
   }
 
   [[nodiscard]] std::unique_ptr<engine::Drafter> load(const engine::DraftTarget& target) const override {
+    // The split may be the plan's own choice, so this is no reason not to serve.
+    if (const int most = max_host_layers(draft_.network, num_target_layers_);
+        target.plan.placement.num_host_layers > most) {
+      spdlog::warn(concat(origin_, ": it reads the cache of layer ", most,
+                          ", which is on the CPU, so nothing is drafted; it needs -ngl ", num_target_layers_ - most,
+                          " or more, or -ngl 0"));
+      return nullptr;
+    }
     const engine::DrafterInfo info{type_name(draft_.type), target.plan.drafts.max_drafts, /*is_on_device=*/true};
-    const auto make = draft_.type == DraftType::kMtp ? make_mtp_drafter : make_block_drafter;
+    auto make = draft_.type == DraftType::kMtp ? make_mtp_drafter : make_block_drafter;
+    if (std::holds_alternative<Assistant>(draft_.parts)) make = make_assistant_drafter;
     return naming(origin_, [&] { return make(info, file_, draft_, target); });
   }
 
@@ -84,6 +116,8 @@ class NetworkSource final : public engine::DrafterSource {
   std::shared_ptr<const void> owner_;  // of the file, unless it is the target's
   std::string origin_;
   DraftDescription draft_;
+  int target_width_;
+  int num_target_layers_;
   int max_drafts_;
 };
 
@@ -112,15 +146,17 @@ DraftType recognise_draft(const engine::ModelFile& file) {
     return file.find_tensor("markov_w1.weight") != nullptr ? DraftType::kDspark : DraftType::kDflash;
   }
   const auto is_mtp = [](const engine::TensorInfo& tensor) { return tensor.name.ends_with(".nextn.eh_proj.weight"); };
-  if (std::ranges::any_of(file.tensors(), is_mtp)) return DraftType::kMtp;
+  if (is_assistant(file) || std::ranges::any_of(file.tensors(), is_mtp)) return DraftType::kMtp;
   throw ModelError(concat("its architecture is ", engine::printable(architecture),
-                          ", but a draft must be DSpark or DFlash (dflash), or hold an MTP head (qwen35, qwen35moe)"));
+                          ", but a draft must be DSpark or DFlash (dflash), or hold an MTP head (qwen35, qwen35moe, "
+                          "gemma4-assistant)"));
 }
 
 std::unique_ptr<engine::DrafterSource> read_drafter(const config::DraftSettings& settings,
                                                     std::shared_ptr<const engine::ModelFile> file,
                                                     const engine::ModelFile& target_file,
-                                                    const engine::ModelDescription& target) {
+                                                    const engine::ModelDescription& target,
+                                                    const config::ModelSettings& target_settings) {
   const engine::ModelFile& draft = *file;
   const std::string origin = origin_of(draft.path());
   const DraftType type = naming(origin, [&] { return recognise_draft(draft); });
@@ -128,8 +164,8 @@ std::unique_ptr<engine::DrafterSource> read_drafter(const config::DraftSettings&
     throw engine::SettingsError(concat(origin, ": it is ", type_name(type), ", but --spec-type asks for ",
                                        type_name(settings.types.front()), "; without that flag the file decides"));
   }
-  return std::make_unique<NetworkSource>(draft, std::move(file), origin, TargetHeader{target_file, target}, type,
-                                         settings.max_length());
+  return std::make_unique<NetworkSource>(
+      draft, std::move(file), origin, TargetHeader{target_file, target, target_settings}, type, settings.max_length());
 }
 
 std::unique_ptr<engine::DrafterSource> find_drafter(const config::EngineSettings& settings,
@@ -139,7 +175,7 @@ std::unique_ptr<engine::DrafterSource> find_drafter(const config::EngineSettings
   if (draft.is_off()) return nullptr;
   if (!draft.model_path.empty()) {
     const auto open = [&] { return engine::open_model_file(draft.model_path); };
-    return read_drafter(draft, naming(origin_of(draft.model_path), open), target_file, target);
+    return read_drafter(draft, naming(origin_of(draft.model_path), open), target_file, target, settings.model);
   }
   const TargetHeader header{target_file, target};
   if (allows(draft, DraftType::kMtp) && has_mtp_head(header)) {

@@ -17,6 +17,7 @@ std::unique_ptr<engine::DrafterSource> find_drafter(const config::EngineSettings
 std::unique_ptr<engine::DrafterSource> read_drafter(const config::DraftSettings& settings,
                                                     std::shared_ptr<const engine::ModelFile> file,
                                                     const engine::ModelFile& target_file,
-                                                    const engine::ModelDescription& target);
+                                                    const engine::ModelDescription& target,
+                                                    const config::ModelSettings& target_settings = {});
 
 }  // namespace outrider::speculative

@@ -22,30 +22,21 @@ class MtpDrafter final : public engine::Drafter {
   [[nodiscard]] const engine::DrafterInfo& info() const override { return info_; }
 
   std::vector<std::vector<TokenId>> propose(std::span<const engine::DraftRequest> requests) override {
-    for (int index = 1;; ++index) {
-      kernels::StepLayout pass{.is_drafting = true};
-      for (const engine::DraftRequest& request : requests) {
-        if (request.num_drafts < index) continue;
-        const TokenId token = index == 1 ? request.anchor : kernels::draft_token(index - 1);
-        add_run(pass, request, request.position + index - 1, {&token, 1});
-      }
-      if (pass.runs.empty()) return draft_registers(requests);
-      network_.backend.set_step(pass);
-      network_.backend.replay(engine::kForwardReplayKey + index, [this, index] { draft(index); });
-    }
+    draft_in_passes(network_.backend, requests, /*advances=*/true, [this](int index) { draft(index); });
+    return draft_registers(requests);
   }
 
  private:
   void keep_up() const {
     pair_inputs();
     network_.backend.remember(hidden_);
-    start_stream();
+    network_.start_stream(head_.projection);
     network_.layers.write_cache(std::get<engine::AttentionBlock>(network_.model.layers.front().mixer));
   }
 
   void draft(int index) const {
     pair_inputs();
-    start_stream();
+    network_.start_stream(head_.projection);
     network_.layers.run_layers();
     network_.backend.remember(hidden_);
     kernels::DraftOp op = network_.draft_op();
@@ -62,12 +53,6 @@ class MtpDrafter final : public engine::Drafter {
                                          .norm_weight = network_.weights[head_.hidden_norm],
                                          .epsilon = network_.model.epsilon,
                                          .output = network_.features});
-  }
-
-  void start_stream() const {
-    kernels::Stream stream = network_.layers.stream_into_layer(0);
-    stream.replaces = true;
-    network_.backend.project_into_stream(network_.weights[head_.projection], nullptr, network_.features, stream);
   }
 
   engine::DrafterInfo info_;

@@ -25,6 +25,12 @@ DraftNetwork::DraftNetwork(const engine::ModelFile& file, const DraftDescription
       buffers(target.decoder.buffers()),
       layers(model, weights, target.caches, buffers, target.plan.drafts.max_drafts, backend) {}
 
+void DraftNetwork::start_stream(engine::MatrixId projection) const {
+  kernels::Stream stream = layers.stream_into_layer(0);
+  stream.replaces = true;
+  backend.project_into_stream(weights[projection], nullptr, features, stream);
+}
+
 kernels::DraftOp DraftNetwork::draft_op() const {
   return {
       .head = &weights[model.head.matrix], .hidden = buffers.normed, .token_ids = token_ids, .logits = buffers.logits};
@@ -41,6 +47,21 @@ void add_run(kernels::StepLayout& pass, const engine::DraftRequest& request, int
   if (!request.sampling && pass.draft_sampling.empty()) return;
   pass.draft_sampling.resize(pass.runs.size());  // the default settings are greedy
   if (request.sampling) pass.draft_sampling.back() = *request.sampling;
+}
+
+void draft_in_passes(kernels::Backend& backend, std::span<const engine::DraftRequest> requests, bool advances,
+                     const std::function<void(int)>& queue_ops) {
+  for (int index = 1;; ++index) {
+    kernels::StepLayout pass{.is_drafting = true};
+    for (const engine::DraftRequest& request : requests) {
+      if (request.num_drafts < index) continue;
+      const TokenId token = index == 1 ? request.anchor : kernels::draft_token(index - 1);
+      add_run(pass, request, request.position + (advances ? index - 1 : 0), {&token, 1});
+    }
+    if (pass.runs.empty()) return;
+    backend.set_step(pass);
+    backend.replay(engine::kForwardReplayKey + index, [&] { queue_ops(index); });
+  }
 }
 
 std::vector<std::vector<TokenId>> draft_registers(std::span<const engine::DraftRequest> requests) {

@@ -262,7 +262,7 @@ void Planner::lay_out_drafter(Plan& plan, const kernels::Sizer& main) const {
   if (draft_.remembers_rows) {
     plan.slots.num_draft_layers = 1;
     plan.slots.draft_layer_bytes =
-        round_up(dtype_bytes(type, int64_t{kernels::kInvariantRows} * network.width), kAlignmentBytes);
+        round_up(dtype_bytes(type, int64_t{kernels::kInvariantRows} * model_.width), kAlignmentBytes);
   }
 }
 

@@ -53,8 +53,10 @@ __global__ void __launch_bounds__(kThreads) pair_kernel(const PairParams p, uint
   const float scale = rsqrtf(block_sum(squares, scratch) / hidden.width + p.op.epsilon);
   for (int i = threadIdx.x; i < num_vectors; i += kThreads) {
     unpack_vector(previous == nullptr ? uint4{} : previous[i], values);
+    if (p.op.norm_weight != nullptr) {
 #pragma unroll
-    for (int c = 0; c < 8; ++c) values[c] *= scale * p.op.norm_weight[i * 8 + c];
+      for (int c = 0; c < 8; ++c) values[c] *= scale * p.op.norm_weight[i * 8 + c];
+    }
     output[num_vectors + i] = pack_vector(values);
   }
 }

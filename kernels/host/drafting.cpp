@@ -66,7 +66,11 @@ void HostBackend::pair_with_previous(const PairOp& op) {
       }
       const float* previous = index > 0 ? row_at(floats(op.hidden.rows), row - 1, width)
                                         : remembered_row(op.hidden, run.slot, run.first_position - 1);
-      reference::rms_norm(second_half, previous, op.norm_weight, width, op.epsilon);
+      if (op.norm_weight == nullptr) {
+        std::copy_n(previous, width, second_half);
+      } else {
+        reference::rms_norm(second_half, previous, op.norm_weight, width, op.epsilon);
+      }
     }
   }
 }

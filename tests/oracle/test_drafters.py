@@ -5,10 +5,8 @@ keeps the result.
 """
 
 import functools
-import json
 import os
 import statistics
-import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +15,7 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+from draft_driver import CHUNK_ROWS, LOGIT_LIMIT, run_driver
 from draft_networks import Network
 from draft_rounds import WORKLOADS, Tally, complete, simulate, total
 from draft_training import trained_networks, write_texts
@@ -29,17 +28,14 @@ from draft_weights import (
     write_drafter,
     write_target,
 )
-from live_server import BINARY, NGL, PATIENCE_S, LiveServer
+from live_server import LiveServer
 
-# Both paths keep keys and values in 16 bits. The GPU's products round their inputs to 16 bits too.
-LOGIT_LIMIT = 0.002 if NGL == "0" else 0.03
 # A near-tie that falls the other way moves the rounds after it.
 ACCEPTANCE_LIMIT = 0.02
 # Some mistakes leave the rate much as it was, but change which drafts are right.
 MIN_SHARE_EQUAL = 0.85
 ACCEPTANCE_FLOOR, ACCEPTANCE_CEILING = 0.4, 0.9
 NUM_CLIENTS = 4
-CHUNK_ROWS = 64
 # An anchor just before, at and after the end of a chunk, and after several chunks.
 PROMPT_LENGTHS = (2, 9, 40, CHUNK_ROWS, CHUNK_ROWS + 1, CHUNK_ROWS + 2, 131, 300, 700)
 WINDOW = {"attention.sliding_window": 24, "attention.sliding_window_pattern": [True, False]}
@@ -136,15 +132,6 @@ MISTAKES = (rows_one_late, prompt_rows_missing, taps_from_wrong_end)
 SLIGHT_MISTAKES = (taps_one_block_early,)
 
 
-def run_driver(pair, prompts):
-    flags = ["-ngl", NGL, "-n", pair.num_drafts, "-ub", CHUNK_ROWS, "-c", 1024]
-    command = [str(part) for part in (BINARY.parent / "draft_driver", pair.target_path, pair.draft_path or "-", *flags)]
-    lines = "".join(" ".join(map(str, prompt)) + "\n" for prompt in prompts)
-    result = subprocess.run(command, input=lines, capture_output=True, text=True, timeout=PATIENCE_S)
-    assert result.returncode == 0, result.stderr
-    return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
-
-
 def draft_errors(pair, all_states, answers):
     """For each draft, the mean absolute error of its logits and the error of its confidence, both sorted."""
     logit_errors, confidence_errors = [], []
@@ -168,7 +155,7 @@ def test_draft_logits_and_confidences(name, request, tmp_path, report):
     pair = request.getfixturevalue("trained")[name] if name in TRAINED else untrained_pair(name, tmp_path)
     texts = write_texts(len(PROMPT_LENGTHS), max(PROMPT_LENGTHS), seed=4)
     prompts = [text[:length] for text, length in zip(texts, PROMPT_LENGTHS, strict=True)]
-    answers = run_driver(pair, [prompt.tolist() for prompt in prompts])
+    answers = run_driver(pair.target_path, pair.draft_path, pair.num_drafts, [prompt.tolist() for prompt in prompts])
     all_states = [pair.target.run(prompt[None]) for prompt in prompts]
 
     logit_errors, confidence_errors = draft_errors(pair, all_states, answers)

@@ -8,7 +8,7 @@ target_compile_options(draft_driver PRIVATE -O0)
 set_target_properties(draft_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 outrider_test(drafters_test
-  SOURCES drafter_test.cpp loading_test.cpp ngram_test.cpp policy_setup_test.cpp toy_drafts.cpp
+  SOURCES assistant_test.cpp drafter_test.cpp loading_test.cpp ngram_test.cpp policy_setup_test.cpp toy_drafts.cpp
   LIBRARIES outrider_draft_rig outrider_engine_fakes)
 
 outrider_test(policy_test SOURCES policy_test.cpp LIBRARIES outrider_speculative)

@@ -64,7 +64,7 @@ void scale_tensor(ToyModel& file, const std::string& name, float factor) {
 std::unique_ptr<engine::LoadedModel> load_toy(const ToyModel& target, const ToyFile& draft,
                                               const config::EngineSettings& settings, bool on_fake_gpu) {
   const auto find = [&](const auto&, const engine::ModelFile& file, const engine::ModelDescription& model) {
-    return draft ? speculative::read_drafter(settings.draft, draft, file, model)
+    return draft ? speculative::read_drafter(settings.draft, draft, file, model, settings.model)
                  : speculative::find_drafter(settings, file, model);
   };
   return std::make_unique<engine::LoadedModel>(
