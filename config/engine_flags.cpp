@@ -141,7 +141,7 @@ void add_memory_flags(FlagSet& flags, MemorySettings& settings) {
   flags.add({"-fit --fit", "[on|off]", "LLAMA_ARG_FIT", "Shrink what is left to its default until it fits (default on)",
              [&](Value value) { settings.fit = value.is_on(); }});
   flags.add({"-ctxcp --ctx-checkpoints --swa-checkpoints", "N", "LLAMA_ARG_CTX_CHECKPOINTS LLAMA_ARG_SWA_CHECKPOINTS",
-             "Most recurrent states saved for each of -np (default: automatic)",
+             "Most recurrent states or attention windows saved for each of -np (default: automatic)",
              [&](Value value) { settings.snapshots_per_sequence = value.integer(0); }});
   flags.add({"-cram --cache-ram", "MiB", "LLAMA_ARG_CACHE_RAM",
              "Most memory for those states; -1 for no limit, 0 for automatic", [&](Value value) {

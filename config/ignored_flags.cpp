@@ -70,8 +70,9 @@ void add_ignored_loading_flags(FlagSet& flags) {
 void add_ignored_cache_flags(FlagSet& flags) {
   add_ignored(flags, "all sequences share one paged pool, and any may use all of it",
               {{"-kvu --kv-unified | -no-kvu --no-kv-unified", "", "LLAMA_ARG_KV_UNIFIED"},
-               {"-dt --defrag-thold", "N", "LLAMA_ARG_DEFRAG_THOLD"},
-               {"--swa-full", "", "LLAMA_ARG_SWA_FULL"}});
+               {"-dt --defrag-thold", "N", "LLAMA_ARG_DEFRAG_THOLD"}});
+  add_ignored(flags, "a windowed layer holds only its window, and prompts are reused from snapshots of it",
+              {{"--swa-full", "", "LLAMA_ARG_SWA_FULL"}});
   add_ignored(flags, "any request reuses the longest prefix that any other has left",
               {{"--cache-reuse", "N", "LLAMA_ARG_CACHE_REUSE"},
                {"-sps --slot-prompt-similarity", "F"},

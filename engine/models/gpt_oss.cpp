@@ -17,8 +17,8 @@ int read_alternating_window(const HeaderReader& header, int layer) {
 }
 
 AttentionBlock describe_sink_attention(HeaderReader& header, int layer) {
-  if (header.has_key("rope.freq_base_swa") &&
-      header.positive_number("rope.freq_base_swa") != header.positive_number("rope.freq_base")) {
+  const double base = header.positive_number("rope.freq_base", 10000);
+  if (header.positive_number("rope.freq_base_swa", base) != base) {
     header.refuse_key("rope.freq_base_swa", "differs from the other layers' base, which is not supported");
   }
   AttentionBlock block = describe_attention(header, layer, {.window = read_alternating_window(header, layer)});

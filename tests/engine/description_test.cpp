@@ -35,9 +35,10 @@ void check_frequencies(const ToyModel& file, const std::vector<double>& expected
 }
 
 TEST_CASE("each tensor is named when it is missing or of the wrong shape") {
-  const std::string family = GENERATE("llama", "mixtral", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe");
+  const std::string family =
+      GENERATE("llama", "mixtral", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "gpt-oss");
   const ToyModel whole(family);
-  CHECK(describe_model(whole).layers.size() == 2);
+  CHECK(describe_model(whole).layers.size() == (family == "gemma4" ? 4 : 2));
   for (const TensorInfo& tensor : whole.tensors()) {
     ToyModel file(family);
     std::vector<int64_t> dims = tensor.dims;
@@ -45,7 +46,11 @@ TEST_CASE("each tensor is named when it is missing or of the wrong shape") {
     file.add(tensor.name, dims);
     check_refused(file, tensor.name + " has shape");
     file.erase_tensor(tensor.name);
-    if (tensor.name != "output.weight") check_refused(file, tensor.name + " is missing");
+    if (family == "gemma4" && tensor.name.ends_with("ffn_gate_inp.weight")) {
+      check_refused(file, "is not supported");  // the layer reads as dense, and its experts as strays
+    } else if (tensor.name != "output.weight") {
+      check_refused(file, tensor.name + " is missing");
+    }
   }
 }
 
@@ -104,6 +109,32 @@ TEST_CASE("nextn blocks and other tensors with no part in the logits are left un
     file.add(name, {8});
   }
   CHECK(describe_model(file).matrices.size() == num_matrices);
+}
+
+TEST_CASE("windows and shared caches that make no sense are refused") {
+  check_key_refused("gemma4", ".attention.sliding_window", int64_t{0});
+  check_key_refused("gemma4", ".attention.sliding_window_pattern", std::vector<int64_t>{1, 0, 1});
+  check_key_refused("gemma4", ".attention.shared_kv_layers", int64_t{4});
+  check_key_refused("gemma4", ".attention.shared_kv_layers", int64_t{3}, "no full layer whose keys it could read");
+  check_key_refused("gemma4", ".embedding_length_per_layer_input", int64_t{1} << 20U);
+  check_key_refused("gemma4", ".final_logit_softcapping", -1.0);
+  check_key_refused("gpt-oss", ".attention.sliding_window", int64_t{0});
+  check_key_refused("gpt-oss", ".rope.freq_base_swa", 500.0);
+}
+
+TEST_CASE("gpt-oss's windows follow a period or a list") {
+  ToyModel file("gpt-oss");
+  const auto rings = [&] {
+    std::vector<bool> result;
+    const ModelDescription model = describe_model(file);
+    for (const auto& layer : model.layers) result.push_back(std::get<AttentionBlock>(layer.mixer).has_ring());
+    return result;
+  };
+  CHECK(rings() == std::vector{true, false});
+  file.set(".attention.sliding_window_pattern", int64_t{1});
+  CHECK(rings() == std::vector{false, false});
+  file.set(".attention.sliding_window_pattern", std::vector<int64_t>{0, 1});
+  CHECK(rings() == std::vector{false, true});
 }
 
 TEST_CASE("per-layer keys are followed") {

@@ -64,7 +64,7 @@ std::vector<float> joined(std::vector<std::vector<float>> parts, size_t num_expe
 }
 
 TEST_CASE("clients on threads, chunked and pre-empted on a GPU, get what each gets alone on a CPU") {
-  const ToyModel file(GENERATE("llama", "qwen3moe", "qwen35", "qwen35moe"));
+  const ToyModel file(GENERATE("llama", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "gpt-oss"));
   constexpr int kClients = 5;
   const auto busy = start_engine(load(file, {.context_tokens = 256, .micro_batch_tokens = 16}), nullptr);
   std::vector<std::vector<float>> results(kClients);
@@ -102,6 +102,16 @@ TEST_CASE("each way of storing the same weights gives the same result") {
         joined({file.erase_tensor("blk.1.ffn_gate_exps.weight"), file.erase_tensor("blk.1.ffn_up_exps.weight")}, 4));
     CHECK(logprobs(file) == expected);
   }
+  SECTION("keys that double as values, and weights for keys in a layer that reads another's") {
+    ToyModel file("gemma4");
+    const std::vector<float> expected = logprobs(file);
+    file.add("blk.1.attn_v.weight", {kToyWidth, 16}, ToyModel("gemma4").erase_tensor("blk.1.attn_k.weight"));
+    file.add("blk.2.attn_k.weight", {kToyWidth, 16});
+    file.add("blk.2.attn_k_norm.weight", {8});
+    file.add("blk.3.attn_qkv.weight", {kToyWidth, 64},
+             joined({file.erase_tensor("blk.3.attn_q.weight"), std::vector<float>(size_t{32} * kToyWidth, 1)}));
+    CHECK(logprobs(file) == expected);
+  }
   SECTION("a tied head") {
     ToyModel file("llama");
     file.add("token_embd.weight", {kToyWidth, kToyVocabSize}, ToyModel("llama").erase_tensor("output.weight"));
@@ -109,6 +119,18 @@ TEST_CASE("each way of storing the same weights gives the same result") {
     file.erase_tensor("output.weight");
     CHECK(logprobs(file) == expected);
   }
+}
+
+TEST_CASE("Mistral's window changes nothing until a sequence outgrows it") {
+  ToyModel file("llama");
+  const auto logprobs_after = [&](int num_tokens) {
+    return logprobs(*start_engine(load(file), nullptr), num_tokens, 1);
+  };
+  const std::vector<float> within = logprobs_after(kToyWindow);
+  const std::vector<float> beyond = logprobs_after(kToyWindow + 1);
+  file.set(".attention.sliding_window", int64_t{kToyWindow});
+  CHECK(logprobs_after(kToyWindow) == within);
+  CHECK(logprobs_after(kToyWindow + 1) != beyond);
 }
 
 TEST_CASE("output biases are applied") {
@@ -137,10 +159,11 @@ TEST_CASE("a bad header is refused before any device is opened") {
 }
 
 TEST_CASE("a model split between GPU and CPU gives what it gives whole") {
-  ToyModel file(GENERATE("llama", "qwen3moe", "qwen35", "qwen35moe"));
+  ToyModel file(GENERATE("llama", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "gpt-oss"));
   if (GENERATE(false, true)) file.erase_tensor("output.weight");
   const std::vector<float> expected = logprobs(*start_engine(load(file, {.num_gpu_layers = 0}), nullptr), 70, 5);
-  for (const int num_gpu_layers : {1, 2}) {
+  const auto num_layers = std::ssize(describe_model(file).layers);
+  for (int num_gpu_layers = 1; num_gpu_layers <= num_layers; ++num_gpu_layers) {
     for (const int num_cpu_expert_layers : {0, 1, 2, 99}) {
       const auto engine = start_engine(load(file, {.num_gpu_layers = num_gpu_layers,
                                                    .micro_batch_tokens = 32,

@@ -30,7 +30,7 @@ engine::Metadata toy_tokenizer_metadata() {
 ToyModel::ToyModel(const std::string& family)
     : architecture_(family == "mixtral" ? "llama" : family), metadata_(toy_tokenizer_metadata()) {
   const bool is_hybrid = family.starts_with("qwen35");
-  const bool has_experts = family.ends_with("moe") || family == "mixtral";
+  const bool has_experts = family.ends_with("moe") || family == "mixtral" || family == "gemma4" || family == "gpt-oss";
   set("general.architecture", architecture_);
   set(".attention.layer_norm_rms_epsilon", 1e-6);
   std::map<std::string, int64_t> integers{{".block_count", 2},
@@ -65,6 +65,58 @@ ToyModel::ToyModel(const std::string& family)
       add(at + "ffn_gate_inp_shexp.weight", {kToyWidth});
       add_swiglu(at, "_shexp", 1);
     }
+  }
+  if (family == "gemma4") make_gemma4();
+  if (family == "gpt-oss") make_gpt_oss();
+}
+
+void ToyModel::make_gemma4() {
+  constexpr int kLayers = 4;
+  constexpr int kSliceWidth = 8;
+  for (const auto& [key, value] : std::map<std::string, int64_t>{{".block_count", kLayers},
+                                                                 {".attention.shared_kv_layers", 2},
+                                                                 {".attention.sliding_window", kToyWindow},
+                                                                 {".attention.key_length_swa", 8},
+                                                                 {".expert_feed_forward_length", kHiddenWidth},
+                                                                 {".embedding_length_per_layer_input", kSliceWidth}}) {
+    set(key, value);
+  }
+  set(".attention.sliding_window_pattern", std::vector<int64_t>{1, 0, 1, 0});
+  set(".final_logit_softcapping", 3.0);
+  add("per_layer_token_embd.weight", {int64_t{kLayers} * kSliceWidth, kToyVocabSize});
+  add("per_layer_model_proj.weight", {kToyWidth, int64_t{kLayers} * kSliceWidth});
+  add("per_layer_proj_norm.weight", {kSliceWidth});
+  for (int layer = 0; layer < kLayers; ++layer) {
+    const std::string at = "blk." + std::to_string(layer) + ".";
+    for (const char* norm : {"attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm", "pre_ffw_norm_2",
+                             "post_ffw_norm_1", "post_ffw_norm_2", "post_norm"}) {
+      add(at + norm + ".weight", {kToyWidth});
+    }
+    add(at + "attn_q.weight", {kToyWidth, 32});
+    add(at + "attn_q_norm.weight", {8});
+    add(at + "attn_output.weight", {32, kToyWidth});
+    if (layer < 2) add(at + "attn_k_norm.weight", {8});
+    erase_tensor(at + "attn_v.weight");
+    add_swiglu(at, "", 1);
+    add_swiglu(at, "_exps", kExperts);
+    add(at + "ffn_gate_inp.weight", {kToyWidth, kExperts});
+    add(at + "ffn_gate_inp.scale", {kToyWidth});
+    add(at + "ffn_down_exps.scale", {kExperts});
+    add(at + "inp_gate.weight", {kToyWidth, kSliceWidth});
+    add(at + "proj.weight", {kSliceWidth, kToyWidth});
+  }
+}
+
+void ToyModel::make_gpt_oss() {
+  set(".attention.sliding_window", int64_t{kToyWindow});
+  set(".expert_feed_forward_length", int64_t{kHiddenWidth});
+  for (const std::string at : {"blk.0.", "blk.1."}) {
+    add(at + "post_attention_norm.weight", {kToyWidth}, erase_tensor(at + "ffn_norm.weight"));
+    add(at + "attn_sinks.weight", {4});
+    add(at + "ffn_gate_inp.bias", {kExperts});
+    add(at + "ffn_gate_exps.bias", {kHiddenWidth, kExperts});
+    add(at + "ffn_up_exps.bias", {kHiddenWidth, kExperts});
+    add(at + "ffn_down_exps.bias", {kToyWidth, kExperts});
   }
 }
 

@@ -14,13 +14,15 @@ inline constexpr int kToyVocabSize = 30;
 inline constexpr TokenId kToyControlToken = 28;
 inline constexpr TokenId kToyEndToken = 29;
 inline constexpr int kToyWidth = 16;
+inline constexpr int kToyWindow = 20;
 
 engine::Metadata toy_tokenizer_metadata();
 
 // Two layers, with 4 query heads and 2 KV heads of size 8. In the hybrids, the first layer is a delta net.
 class ToyModel : public engine::ModelFile {
  public:
-  // Any supported architecture, or "mixtral" for llama with experts.
+  // Any supported architecture, or "mixtral" for llama with experts. "gemma4" has all that any of its kind has, in
+  // four layers, of which the last two read the caches of the first two. It and "gpt-oss" have a window in even layers.
   explicit ToyModel(const std::string& family);
 
   // A key that begins with "." gets the architecture before it.
@@ -39,6 +41,8 @@ class ToyModel : public engine::ModelFile {
 
  private:
   void add_attention(const std::string& at, bool is_gated);
+  void make_gemma4();
+  void make_gpt_oss();
   void add_delta_net(const std::string& at);
   void add_swiglu(const std::string& at, const std::string& suffix, int num_experts);
 

@@ -18,13 +18,16 @@ def random_prompts(tokens):
     return [generator.choices(tokens, k=length) for length in (3, 131, 300)]
 
 
-def complete_all(server, prompts, banned=()):
-    """Each prompt's greedy positions. The prompts are sent at once, so that steps are batched."""
+def post_all(server, prompts, banned=(), **fields):
+    """Each prompt's greedy reply. The prompts are sent at once, so that steps are batched."""
     body = {"n_predict": NUM_STEPS, "n_probs": NUM_PROBS, "temperature": 0, "ignore_eos": True, "cache_prompt": False}
     body["logit_bias"] = [[token, False] for token in banned]
     with ThreadPoolExecutor(len(prompts)) as pool:
-        replies = pool.map(lambda prompt: server.post("/completion", body | {"prompt": prompt}), prompts)
-        return [reply["completion_probabilities"] for reply in replies]
+        return list(pool.map(lambda prompt: server.post("/completion", body | fields | {"prompt": prompt}), prompts))
+
+
+def complete_all(server, prompts, banned=()):
+    return [reply["completion_probabilities"] for reply in post_all(server, prompts, banned)]
 
 
 def position_errors(model, prompts, completions):
@@ -41,6 +44,13 @@ def position_errors(model, prompts, completions):
             served.setdefault(int(row.argmax()), min(served.values()))
             errors.append(statistics.mean(abs(logprob - float(row[token])) for token, logprob in served.items()))
     return sorted(errors)
+
+
+def in_8_bits(values):
+    """As the CPU's quantised products read their inputs."""
+    groups = values.unflatten(-1, (-1, 32))
+    scales = groups.abs().amax(-1, keepdim=True) / 127
+    return ((groups / scales).round() * scales).flatten(-2)
 
 
 def check_agreement(name, errors, capsys, limit=LIMIT, has_router=False):

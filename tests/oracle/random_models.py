@@ -1,11 +1,14 @@
 """Small models with random weights, built and saved by transformers."""
 
 import itertools
+import json
 import string
 
+import safetensors.torch
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 VOCAB_SIZE = 1024
 END_TOKEN = 256
@@ -35,6 +38,38 @@ HYBRID = {
     "linear_value_head_dim": 128,
     "linear_conv_kernel_dim": 4,
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+}
+# A ring is two pages here, so long prompts go round it. The heads are of the published sizes.
+WINDOW = {"sliding_window": 70}
+GEMMA = WINDOW | {
+    "num_hidden_layers": 3,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention"],
+    "head_dim": 256,
+    "global_head_dim": 512,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 8.0,
+    "pad_token_id": None,
+}
+GPT_OSS = WINDOW | {
+    "num_hidden_layers": 3,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+    "intermediate_size": 96,
+    "num_local_experts": 8,
+    "num_experts_per_tok": 4,
+}
+
+# Mean and deviation by the end of a name. Gemma's scores have no scale but that of its keys, a sink must weigh as much
+# as many keys, and gpt-oss's experts must reach their clamps.
+FAMILY_WEIGHTS = {
+    "gemma4_text": {
+        "k_norm.weight": (0.08, 0.02),
+        "layer_scalar": (0.8, 0.2),
+        "router.scale": (32, 8),
+        "per_expert_scale": (1, 0.3),
+    },
+    "gpt_oss": {"sinks": (4, 1), "gate_up_proj": (0, 0.25), "down_proj": (0, 0.01), "_proj_bias": (0, 0.5)},
 }
 
 
@@ -69,8 +104,12 @@ def make_model(model_class, config, stored_as):
     torch.manual_seed(0)
     model = model_class(config).eval().requires_grad_(False)
     is_hybrid = hasattr(config.get_text_config(), "linear_num_key_heads")
-    for name, weight in model.named_parameters():
+    special = FAMILY_WEIGHTS.get(config.get_text_config().model_type, {})
+    scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
+    for name, weight in [*model.named_parameters(), *scalars]:
         values = draw_weight(name, weight)
+        for mean, deviation in (spread for ending, spread in special.items() if name.endswith(ending)):
+            values = mean + deviation * torch.randn_like(weight)
         # A hybrid's one attention layer is made sharper and louder, or the other layers would drown it.
         if is_hybrid and name.endswith("q_norm.weight"):
             values += 1.5
@@ -86,3 +125,21 @@ def save_folder(model, folder, stored_as, **options):
         del weights["lm_head.weight"]
     model.save_pretrained(folder, state_dict=weights, **options)
     make_tokenizer().save_pretrained(folder)
+
+
+def make_experts_mxfp4(model, folder):
+    """Gives a saved gpt-oss random MXFP4 blocks as the published checkpoints hold them, and `model` their values."""
+    stored = safetensors.torch.load_file(folder / "model.safetensors")
+    for name, weight in model.named_parameters():
+        if weight.dim() != 3:
+            continue
+        num_experts, num_inputs, num_outputs = weight.shape
+        shape = (num_experts, num_outputs, num_inputs // 32)
+        blocks = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+        scales = torch.randint(2, shape, dtype=torch.uint8) + 127 + int((weight.std() / 6).log2())
+        weight.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+        del stored[name]
+        stored |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+    safetensors.torch.save_file(stored, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}}))

@@ -1,6 +1,10 @@
-"""A small random model of each family, saved by transformers and served by the real program, agrees with it."""
+"""A small random model of each family, saved by transformers and served by the real program, agrees with it.
+
+With llama-server on the PATH, the windowed families' GGUF files are also compared with what that makes of them.
+"""
 
 import json
+import shutil
 import statistics
 from dataclasses import dataclass, field
 
@@ -11,9 +15,23 @@ pytest.importorskip("transformers")
 
 import torch
 import transformers
-from agreement import LIMIT, check_agreement, complete_all, position_errors, random_prompts
-from live_server import LiveServer
-from random_models import DENSE, EXPERTS, FIRST_WORD, HYBRID, TRUNK, VOCAB_SIZE, make_model, save_folder
+from agreement import LIMIT, check_agreement, complete_all, in_8_bits, position_errors, post_all, random_prompts
+from live_server import NGL, LiveServer
+from llama_server import LlamaServer
+from random_models import (
+    DENSE,
+    EXPERTS,
+    FIRST_WORD,
+    GEMMA,
+    GPT_OSS,
+    HYBRID,
+    TRUNK,
+    VOCAB_SIZE,
+    WINDOW,
+    make_experts_mxfp4,
+    make_model,
+    save_folder,
+)
 
 PROMPTS = random_prompts(range(FIRST_WORD, VOCAB_SIZE))
 SHARED_EXPERT = {"shared_expert_intermediate_size": 768}
@@ -72,6 +90,44 @@ CASES = {
     ),
 }
 
+GEMMA_LARGE = TRUNK | DENSE | GEMMA | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 3, "moe_intermediate_size": 96}
+GEMMA_SMALL = (
+    TRUNK
+    | GEMMA
+    | {
+        "intermediate_size": 384,
+        "num_hidden_layers": 6,
+        "layer_types": GEMMA["layer_types"] * 2,
+        "num_kv_shared_layers": 3,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 64,
+        "vocab_size_per_layer_input": VOCAB_SIZE,
+    }
+)
+GEMMA_VISION = {
+    "num_hidden_layers": 1,
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "position_embedding_size": 16,
+}
+OSS_YARN = {"factor": 32.0, "original_max_position_embeddings": 32}
+WINDOWED_CASES = {
+    "gemma4": Case("Gemma4ForCausalLM", GEMMA_LARGE),
+    "gemma4-moe": Case("Gemma4ForCausalLM", GEMMA_LARGE | GEMMA_EXPERTS),
+    "gemma4-small": Case("Gemma4ForCausalLM", GEMMA_SMALL),
+    "gpt-oss-moe": Case("GptOssForCausalLM", TRUNK | GPT_OSS | rope("yarn", 15e4, truncate=False, **OSS_YARN)),
+}
+CASES |= WINDOWED_CASES | {
+    "llama-mistral-window": Case("MistralForCausalLM", TRUNK | DENSE | WINDOW),
+    "gemma4-multimodal": Case(
+        "Gemma4ForConditionalGeneration", {"text_config": GEMMA_LARGE, "vision_config": GEMMA_VISION}
+    ),
+}
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_family_agrees_with_transformers(name, tmp_path, capsys):
@@ -84,3 +140,79 @@ def test_family_agrees_with_transformers(name, tmp_path, capsys):
         if buffer_name.endswith("inv_freq"):
             buffer *= 1.05
     assert statistics.median(position_errors(model, PROMPTS, completions)) > LIMIT
+
+
+def write_gguf(model, folder, **options):
+    pytest.importorskip("gguf")
+    import windowed_gguf  # noqa: PLC0415
+
+    windowed_gguf.write_gguf(model, folder / "model.gguf", **options)
+    return folder / "model.gguf"
+
+
+def continue_cached(server):
+    """The long prompts go on from snapshots of their windows. Gives the new prompts and their positions."""
+    firsts = post_all(server, PROMPTS[1:], range(FIRST_WORD), cache_prompt=True)
+    prompts = [
+        prompt + [position["id"] for position in reply["completion_probabilities"]] + PROMPTS[2][:length]
+        for prompt, reply, length in zip(PROMPTS[1:], firsts, (150, 5), strict=True)
+    ]
+    replies = post_all(server, prompts, range(FIRST_WORD), cache_prompt=True)
+    assert all(reply["timings"]["cache_n"] >= len(first) for reply, first in zip(replies, PROMPTS[1:], strict=True))
+    return prompts, [reply["completion_probabilities"] for reply in replies]
+
+
+@pytest.mark.parametrize("placement", ["", "-ngl 1", "-ngl 2", "--n-cpu-moe 2"])
+@pytest.mark.parametrize("name", WINDOWED_CASES)
+def test_windowed_file_agrees_in_chunks_and_from_the_cache(name, placement, tmp_path, capsys):
+    if placement and (NGL == "0" or ("moe" in placement and "moe" not in name)):
+        pytest.skip("there is nothing to split")
+    model = CASES[name].build()
+    with LiveServer("-m", write_gguf(model, tmp_path), "-c", 2048, "-np", 3, "-ub", 50, *placement.split()) as server:
+        completions = complete_all(server, PROMPTS, banned=range(FIRST_WORD))
+        longer_prompts, continuations = continue_cached(server)
+    errors = position_errors(model, PROMPTS + longer_prompts, completions + continuations)
+    check_agreement(f"{name} GGUF {placement}", errors, capsys, has_router="moe" in name)
+
+
+def shift_from_8_bit_experts(model):
+    """How far the model's log-probabilities move when its experts read their inputs as the CPU's MXFP4 ones do."""
+    tokens = torch.tensor([PROMPTS[1]])
+    exact = model(tokens).logits.log_softmax(-1)
+    with pytest.MonkeyPatch.context() as patch:
+        for experts in (layer.mlp.experts for layer in model.model.layers):
+            patch.setattr(experts, "forward", lambda x, *rest, run=experts.forward: run(in_8_bits(x), *rest))
+            patch.setattr(experts, "_apply_gate", lambda x, gate=experts._apply_gate: in_8_bits(gate(x)))
+        return float((model(tokens).logits.log_softmax(-1) - exact).abs().median())
+
+
+@pytest.mark.parametrize("kind", ["folder", "GGUF"])
+def test_mxfp4_experts_agree_with_transformers(kind, tmp_path, capsys):
+    model = CASES["gpt-oss-moe"].build()
+    save_folder(model, tmp_path, torch.bfloat16)
+    make_experts_mxfp4(model, tmp_path)
+    path = tmp_path if kind == "folder" else write_gguf(model, tmp_path, has_mxfp4_experts=True)
+    with LiveServer("-m", path, "-c", 1024, "-np", len(PROMPTS)) as server:
+        completions = complete_all(server, PROMPTS, banned=range(FIRST_WORD))
+    limit = LIMIT + (shift_from_8_bit_experts(model) if NGL == "0" else 0)
+    check_agreement(
+        f"gpt-oss MXFP4 {kind}", position_errors(model, PROMPTS, completions), capsys, limit, has_router=True
+    )
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on the PATH")
+@pytest.mark.parametrize("name", WINDOWED_CASES)
+def test_windowed_file_agrees_with_llama_cpp(name, tmp_path, capsys):
+    case = CASES[name]
+    if name.startswith("gpt-oss"):  # llama.cpp always truncates YaRN's ramp
+        case = Case(case.class_name, case.config | rope("yarn", 15e4, truncate=True, **OSS_YARN))
+    path = write_gguf(case.build(), tmp_path)
+    with LiveServer("-m", path, "-c", 1024, "-np", len(PROMPTS)) as server:
+        ours = complete_all(server, PROMPTS, banned=range(FIRST_WORD))
+    errors = []
+    with LlamaServer(path) as peer:
+        for prompt, positions in zip(PROMPTS, ours, strict=True):
+            for step, position in enumerate(positions):
+                theirs = peer.logprobs(prompt + [earlier["id"] for earlier in positions[:step]], VOCAB_SIZE)
+                errors.append(statistics.mean(abs(it["logprob"] - theirs[it["id"]]) for it in position["top_logprobs"]))
+    check_agreement(f"{name} against llama.cpp", sorted(errors), capsys, has_router="moe" in name)

@@ -1,7 +1,5 @@
 """Files that the gguf package names, quantises and lays out agree with transformers on the same weights."""
 
-import json
-
 import pytest
 
 pytest.importorskip("torch")
@@ -11,9 +9,10 @@ pytest.importorskip("gguf")
 import gguf
 import torch
 import transformers
-from agreement import LIMIT, check_agreement, complete_all, position_errors, random_prompts
+from agreement import LIMIT, check_agreement, complete_all, in_8_bits, position_errors, random_prompts
 from live_server import NGL, LiveServer
-from random_models import DENSE, END_TOKEN, FIRST_WORD, TRUNK, VOCAB_SIZE, make_model, make_tokenizer
+from random_models import DENSE, FIRST_WORD, TRUNK, VOCAB_SIZE, make_model
+from windowed_gguf import add_tokenizer
 
 PROMPTS = random_prompts(range(FIRST_WORD, VOCAB_SIZE))
 
@@ -29,14 +28,7 @@ def add_keys(writer, config):
     writer.add_value_length(config.head_dim)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-
-    bpe = json.loads(make_tokenizer().backend_tokenizer.to_str())["model"]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("qwen2")
-    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
-    writer.add_token_types([gguf.TokenType.CONTROL if i == END_TOKEN else 1 for i in range(VOCAB_SIZE)])
-    writer.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
-    writer.add_eos_token_id(END_TOKEN)
+    add_tokenizer(writer)
 
 
 def write_and_round(model, path, kind, tensors_per_file):
@@ -57,15 +49,10 @@ def write_and_round(model, path, kind, tensors_per_file):
 
 def shift_from_8_bit_inputs(model):
     """How far the model's own log-probabilities move when its products read inputs as the CPU's quantised ones do."""
-
-    def round_groups(_, inputs):
-        groups = inputs[0].unflatten(-1, (-1, 32))
-        scales = groups.abs().amax(-1, keepdim=True) / 127
-        return ((groups / scales).round() * scales).flatten(-2)
-
     tokens = torch.tensor([PROMPTS[1]])
     exact = model(tokens).logits.log_softmax(-1)
-    hooks = [m.register_forward_pre_hook(round_groups) for m in model.modules() if isinstance(m, torch.nn.Linear)]
+    linears = [m for m in model.modules() if isinstance(m, torch.nn.Linear)]
+    hooks = [m.register_forward_pre_hook(lambda _, inputs: in_8_bits(inputs[0])) for m in linears]
     rounded = model(tokens).logits.log_softmax(-1)
     for hook in hooks:
         hook.remove()

@@ -180,7 +180,14 @@ TEST_CASE("a config that the engine would not follow is refused by name") {
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("tie_word_embeddings": false)", "'lm_head.weight' is missing"},
       {R"("model_type": "mistral", "sliding_window": 4096)", "opened"},
-      {R"("model_type": "mistral", "sliding_window": 8192)", "opened"},
+      {R"("model_type": "gemma4_text")", "opened"},
+      {R"("model_type": "gemma4_text", "use_bidirectional_attention": "all")", "use_bidirectional_attention"},
+      {R"("model_type": "gemma4_text", "hidden_activation": "relu")", "hidden_activation 'relu'"},
+      {R"("model_type": "gemma4_text", "per_layer_config": {"2": {}})", "'2', which is no layer"},
+      {R"("model_type": "gemma4_text", "per_layer_config": {"1": {"sliding_window": 4}})", "sets 'sliding_window'"},
+      {R"("model_type": "gemma4_text", "layer_types": ["chunked", "full_attention"])", "layer_types holds 'chunked'"},
+      {R"("model_type": "gemma4_text", "quantization_config": {"quant_method": "mxfp4"})", "checkpoints ('mxfp4')"},
+      {R"("model_type": "gpt_oss", "swiglu_limit": 10)", "swiglu_limit"},
       {R"("model_type": "mistral", "sliding_window": null)", "opened"},
       {R"("model_type": "qwen2", "sliding_window": 64)", "opened"},
       {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 2)", "opened"},
@@ -205,6 +212,35 @@ TEST_CASE("tensors that do not fit the config are refused") {
   for (const auto& [tensors, cause] : cases) {
     CHECK_THAT(refusal(HfFolder(R"("model_type": "qwen3_moe")", tensors).path()), ContainsSubstring(cause));
   }
+}
+
+TEST_CASE("gpt-oss's experts are transposed and parted, and its blocks checked") {
+  const std::string config = R"("model_type": "gpt_oss", "num_local_experts": 2, "rope_scaling": {})";
+  const std::string name = "model.layers.0.mlp.experts.gate_up_proj";
+  const auto model = HfFolder(config, {{name, {{2, 2, 4}}}, {name + "_bias", {{2, 4}}}}).open();
+  CHECK(floats_of(*model, "blk.0.ffn_gate_exps.weight") == Floats{0, 4, 2, 6, 8, 12, 10, 14});
+  CHECK(floats_of(*model, "blk.0.ffn_up_exps.weight") == Floats{1, 5, 3, 7, 9, 13, 11, 15});
+  CHECK(floats_of(*model, "blk.0.ffn_up_exps.bias") == Floats{1, 3, 5, 7});
+  const std::vector<std::pair<Ramps, std::string>> cases{
+      {{{name, {{2, 2, 3}}}}, "odd number of outputs"},
+      {{{name, {{2, 4}}}}, "three dimensions"},
+      {{{name + "_blocks", {{2, 2, 1, 16}}}}, "_scales' is missing"},
+      {{{name + "_scales", {{2, 2, 1}}}}, "_blocks' is missing"},
+      {{{name + "_blocks", {{2, 2, 1, 16}}}, {name + "_scales", {{2, 2, 1}}}}, "not the codes and scales of MXFP4"},
+  };
+  for (const auto& [tensors, cause] : cases)
+    CHECK_THAT(refusal(HfFolder(config, tensors).path()), ContainsSubstring(cause));
+}
+
+TEST_CASE("Gemma's full layers have their own heads, in either spelling") {
+  const std::string heads =
+      GENERATE(R"("attention_k_eq_v": true, "global_head_dim": 16, "num_global_key_value_heads": 2)",
+               R"("per_layer_config": {"01": {"head_dim": 16, "num_key_value_heads": 2}})");
+  const auto model = HfFolder(R"("model_type": "gemma4_text", "head_dim": 8, )" + heads).open();
+  CHECK(model->metadata().integer("gemma4.attention.key_length") == 16);
+  CHECK(model->metadata().integer("gemma4.attention.key_length_swa") == 8);
+  CHECK(*model->metadata().integers("gemma4.attention.head_count_kv") == Dims{1, 2});
+  CHECK(floats_of(*model, "rope_freqs.weight") == Floats{1, 1, 1e30F, 1e30F, 1e30F, 1e30F, 1e30F, 1e30F});
 }
 
 TEST_CASE("a bad safetensors file is refused with its name and the cause") {

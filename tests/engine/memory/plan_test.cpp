@@ -126,6 +126,21 @@ TEST_CASE("as the GPU gets smaller, experts leave it first and then layers") {
   CHECK(placements == std::vector<std::pair<int, int>>{{2, 0}, {2, 1}, {2, 2}, {1, 2}, {0, 0}});
 }
 
+TEST_CASE("a windowed layer holds its window whatever the context, and a layer that reads another's holds nothing") {
+  const LargeToy toy("gemma4");
+  const Plan plan = toy.fit({.context_tokens = 1 << 16, .max_sequences = 3}, {}).plan;
+  CHECK(plan.pages.num_bytes() == 1024 * plan.pages.layer_bytes);
+  CHECK(plan.slots.num_bytes() == 3 * plan.pages.layer_bytes);  // the heads are alike, and a ring is one page
+}
+
+TEST_CASE("attention stays with the cache that it reads") {
+  const LargeToy toy("gemma4");
+  const Placement placement = toy.fit({.num_gpu_layers = 3}, {}).plan.placement;
+  CHECK(placement.site_of(toy.model, mixer_stage(2)) == Site::kHost);
+  CHECK(placement.site_of(toy.model, feed_forward_stage(2)) == Site::kMain);
+  CHECK(placement.site_of(toy.model, mixer_stage(3)) == Site::kMain);
+}
+
 TEST_CASE("on a unified part, layers on the CPU are charged to the same pool") {
   const LargeToy toy("qwen35");
   for (const int num_gpu_layers : {1, 2}) {
@@ -175,7 +190,7 @@ TEST_CASE("with its pools full, a model is charged what was planned, by pool and
   const config::EngineSettings settings{.num_gpu_layers = GENERATE(0, 1, 2), .num_cpu_expert_layers = GENERATE(0, 2)};
   const FakeMachine machine{.is_unified = GENERATE(false, true)};
   std::vector<double> shares;
-  LoadedModel model(ToyModel("qwen35moe"), settings,
+  LoadedModel model(ToyModel(GENERATE("qwen35moe", "gemma4")), settings,
                     {.on_progress = [&](double share) { shares.push_back(share); }, .find_hardware = machine});
   CHECK(std::ranges::is_sorted(shares));
   CHECK(shares.back() == 1);
