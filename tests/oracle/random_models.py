@@ -48,7 +48,6 @@ GEMMA = WINDOW | {
     "global_head_dim": 512,
     "hidden_size_per_layer_input": 0,
     "final_logit_softcapping": 8.0,
-    "pad_token_id": None,
 }
 GPT_OSS = WINDOW | {
     "num_hidden_layers": 3,
