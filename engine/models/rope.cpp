@@ -39,7 +39,9 @@ Scaling read_yarn(const HeaderReader& header, int num_dims, double base) {
   };
   double begin = pair_with(header.positive_number("rope.scaling.yarn_beta_fast", 32));
   double end = pair_with(header.positive_number("rope.scaling.yarn_beta_slow", 1));
-  if (header.metadata().boolean(header.full_key("rope.scaling.yarn_truncate")).value_or(true)) {
+  // gpt-oss was trained with the ends as they are, though its published files do not say so.
+  const bool usually_truncates = header.model().architecture != "gpt-oss";
+  if (header.metadata().boolean(header.full_key("rope.scaling.yarn_truncate")).value_or(usually_truncates)) {
     begin = std::floor(begin);
     end = std::ceil(end);
   }

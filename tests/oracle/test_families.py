@@ -162,17 +162,19 @@ def continue_cached(server):
     return prompts, [reply["completion_probabilities"] for reply in replies]
 
 
-@pytest.mark.parametrize("placement", ["", "-ngl 1", "-ngl 2", "--n-cpu-moe 2"])
+@pytest.mark.parametrize("placement", ["", "-ngl 2", "-ngl 4", "--n-cpu-moe 2"])
 @pytest.mark.parametrize("name", WINDOWED_CASES)
-def test_windowed_file_agrees_in_chunks_and_from_the_cache(name, placement, tmp_path, capsys):
+def test_windowed_model_agrees_in_chunks_and_from_the_cache(name, placement, tmp_path, capsys):
     if placement and (NGL == "0" or ("moe" in placement and "moe" not in name)):
         pytest.skip("there is nothing to split")
     model = CASES[name].build()
-    with LiveServer("-m", write_gguf(model, tmp_path), "-c", 2048, "-np", 3, "-ub", 50, *placement.split()) as server:
+    save_folder(model, tmp_path, torch.bfloat16)
+    path = tmp_path if placement else write_gguf(model, tmp_path)
+    with LiveServer("-m", path, "-c", 2048, "-np", 3, "-ub", 50, *placement.split()) as server:
         completions = complete_all(server, PROMPTS, banned=range(FIRST_WORD))
         longer_prompts, continuations = continue_cached(server)
     errors = position_errors(model, PROMPTS + longer_prompts, completions + continuations)
-    check_agreement(f"{name} GGUF {placement}", errors, capsys, has_router="moe" in name)
+    check_agreement(f"{name} {placement or 'GGUF'}", errors, capsys, has_router="moe" in name)
 
 
 def shift_from_8_bit_experts(model):
