@@ -3,7 +3,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
 outrider_library(outrider_config
-  SOURCES adapter_flags.cpp
+  SOURCES adapter_flags.cpp attention_flags.cpp
           chat_flags.cpp config_file.cpp draft_flags.cpp engine_flags.cpp expert_flags.cpp flag_set.cpp flag_value.cpp
           ignored_flags.cpp mentions.cpp named_templates.cpp placement_flags.cpp process_flags.cpp refused_flags.cpp
           sampling_flags.cpp server_flags.cpp words.cpp

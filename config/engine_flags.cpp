@@ -164,6 +164,7 @@ void add_engine_flags(FlagSet& flags, EngineSettings& settings) {
   add_model_flags(flags, settings);
   add_adapter_flags(flags, settings.model.adapters);
   add_size_flags(flags, settings);
+  add_attention_flags(flags, settings.model);
   add_placement_flags(flags, settings);
   add_expert_flags(flags, settings.num_cpu_expert_layers);
   add_memory_flags(flags, settings.memory);

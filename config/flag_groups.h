@@ -11,6 +11,7 @@ namespace outrider::config {
 
 void add_placement_flags(FlagSet& flags, EngineSettings& settings);
 void add_expert_flags(FlagSet& flags, int& num_cpu_expert_layers);
+void add_attention_flags(FlagSet& flags, ModelSettings& settings);
 void add_draft_flags(FlagSet& flags, DraftSettings& settings);
 void add_adapter_flags(FlagSet& flags, std::vector<AdapterSetting>& adapters);
 void add_chat_flags(FlagSet& flags, ChatSettings& settings);

@@ -58,23 +58,10 @@ void add_refused_model_flags(FlagSet& flags) {
                {"--fim-qwen-14b-spec"},
                {"--vision-gemma-4b-default"},
                {"--vision-gemma-12b-default"}});
-  add_refused(flags, "the model's own metadata and RoPE settings are used",
-              {{"--override-kv", "KEY=TYPE:VALUE"},
-               {"--rope-scaling", "TYPE", "LLAMA_ARG_ROPE_SCALING_TYPE"},
-               {"--rope-scale", "N", "LLAMA_ARG_ROPE_SCALE", "1"},
-               {"--rope-freq-base", "N", "LLAMA_ARG_ROPE_FREQ_BASE", "0"},
-               {"--rope-freq-scale", "N", "LLAMA_ARG_ROPE_FREQ_SCALE", "0 1"},
-               {"--yarn-orig-ctx", "N", "LLAMA_ARG_YARN_ORIG_CTX", "0"},
-               {"--yarn-ext-factor", "N", "LLAMA_ARG_YARN_EXT_FACTOR", "-1"},
-               {"--yarn-attn-factor", "N", "LLAMA_ARG_YARN_ATTN_FACTOR", "-1 1"},
-               {"--yarn-beta-slow", "N", "LLAMA_ARG_YARN_BETA_SLOW", "-1 1"},
-               {"--yarn-beta-fast", "N", "LLAMA_ARG_YARN_BETA_FAST", "-1 32"}});
+  add_refused(flags, "the model's own metadata is used", {{"--override-kv", "KEY=TYPE:VALUE"}});
 }
 
 void add_refused_memory_flags(FlagSet& flags) {
-  add_refused(flags, "the KV cache is always FP16",
-              {{"-ctk --cache-type-k", "TYPE", "LLAMA_ARG_CACHE_TYPE_K", "f16"},
-               {"-ctv --cache-type-v", "TYPE", "LLAMA_ARG_CACHE_TYPE_V", "f16"}});
   add_refused(flags, "a layer's cache and dense weights stay together; use -ngl or --n-cpu-moe",
               {{"-kvo --kv-offload | -nkvo --no-kv-offload", "", "LLAMA_ARG_KV_OFFLOAD", "on"},
                {"-ncffn --n-cpu-ffn", "N", "LLAMA_ARG_N_CPU_FFN", "0"}});

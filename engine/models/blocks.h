@@ -15,7 +15,9 @@ std::string layer_tensor(int layer, const std::string& name);
 
 enum class RopePairs { kHalves, kAdjacent };
 
-// Adds the frequencies, with rope_freqs and linear or YaRN scaling applied.
+// The model's trained context, or the one that follows if the settings change its YaRN factor.
+int stretched_context_tokens(const HeaderReader& header);
+// Adds the frequencies, with rope_freqs and linear or YaRN scaling applied. The settings override the file.
 RopeDescription describe_rope(HeaderReader& header, int head_size, RopePairs pairs);
 
 struct AttentionOptions {

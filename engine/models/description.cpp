@@ -132,6 +132,7 @@ ModelDescription describe_model(const ModelFile& file, const config::ModelSettin
       header.refuse_key(key, "is false, which is not supported");
     }
   }
+  model.trained_context_tokens = stretched_context_tokens(header);
   model.epsilon = static_cast<float>(header.positive_number("attention.layer_norm_rms_epsilon"));
   const int num_blocks = header.integer("block_count", {1, kMaxLayers});
   const int num_layers = num_blocks - header.integer("nextn_predict_layers", {0, num_blocks - 1}, 0);

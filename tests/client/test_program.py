@@ -38,7 +38,7 @@ def test_help_shows_flags_as_they_are_typed():
         (["fetch"], "Usage"),
         (["serve"], "-m PATH"),
         (["-m", "a", "-hf", "b/c"], "one model"),
-        (["-m", "a", "-ctk", "q8_0"], "-ctk is not supported"),
+        (["-m", "a", "-ctk", "q5_1"], "-ctk takes one of f16, bf16, q8_0, q4_0"),
     ],
 )
 def test_bad_command_lines(arguments, cause):

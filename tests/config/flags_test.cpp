@@ -14,6 +14,27 @@ TEST_CASE("the defaults are loopback, port 8080 and an automatic engine") {
   CHECK_FALSE(parsed.engine.num_gpu_layers);
 }
 
+TEST_CASE("cache types and RoPE are read, and llama-server's defaults leave the model's") {
+  const ModelSettings given =
+      Parsed("-ctk Q8_0 --rope-scaling YaRN --rope-freq-scale 0.25 --rope-freq-base 5e5 --yarn-orig-ctx 4096",
+             {{"LLAMA_ARG_CACHE_TYPE_V", "q4_0"}, {"LLAMA_ARG_ROPE_SCALE", "8"}})
+          .engine.model;
+  CHECK(given.key_type == CacheType::kQ8_0);
+  CHECK(given.value_type == CacheType::kQ4_0);
+  CHECK(given.rope.scaling == "yarn");
+  CHECK(given.rope.factor == 4);
+  CHECK(given.rope.base == 5e5);
+  CHECK(given.rope.original_context_tokens == 4096);
+
+  const Parsed parsed(
+      "-ctk '' --rope-freq-base 0 --rope-freq-scale 0 --yarn-orig-ctx 0 --yarn-ext-factor -1 --yarn-attn-factor -1 "
+      "--yarn-beta-fast -1 --yarn-beta-slow -1.0");
+  REQUIRE(parsed.error.empty());
+  const RopeSettings& rope = parsed.engine.model.rope;
+  CHECK_FALSE((rope.base || rope.factor || rope.original_context_tokens || rope.extrapolation_factor ||
+               rope.attention_factor || rope.beta_fast || rope.beta_slow));
+}
+
 TEST_CASE("short and long spellings mean the same") {
   const Parsed parsed(GENERATE(as<std::string>(), "-m a -hf b/c -ngl 9 -c 100 -np 2 -t 3 -b 40 -ub=20 -fa -a x,y",
                                "--model a --hf-repo b/c --n-gpu-layers 9 --ctx-size=100 --parallel 2 --threads 3 "
@@ -179,7 +200,7 @@ TEST_CASE("a flag without effect leaves one note") {
   const std::string line =
       GENERATE(as<std::string>(), "--mlock --mlock", "--no-mmap", "-fa on", "--jinja", "-kvu", "--cache-reuse 256",
                "--cache-ram 0", "--reasoning-format deepseek-legacy", "--control-vector-layer-range 1 2",
-               "--log-colors", "-ctk F16", "--no-context-shift", "--dry-multiplier 0.0", "--mmproj ''", "-sm layer");
+               "--log-colors", "-ctkd q8_0", "--no-context-shift", "--dry-multiplier 0.0", "--mmproj ''", "-sm layer");
   const Parsed parsed(line + " -c 5");
   REQUIRE(parsed.server.notes.size() == 1);
   CHECK(parsed.server.notes[0].starts_with(split_line(line)[0] + " is ignored: "));
@@ -225,7 +246,11 @@ TEST_CASE("an error names the flag as it is typed") {
       {"--ctx-siz 5", "unknown flag --ctx-siz; did you mean --ctx-size?"},
       {"-port 5", "unknown flag -port; did you mean --port?"},
       {"--frobnicate", "unknown flag --frobnicate; --help lists"},
-      {"-ctk q8_0", "-ctk is not supported, except with f16"},
+      {"--mirostat 2", "--mirostat is not supported, except with 0"},
+      {"-ctk iq4_nl", "-ctk takes one of f16, bf16, q8_0, q4_0, not \"iq4_nl\""},
+      {"--rope-scaling longrope", "--rope-scaling takes one of none, linear, yarn"},
+      {"--rope-scale -2", "--rope-scale takes"},
+      {"--yarn-beta-fast 0", "--yarn-beta-fast takes"},
       {"--mmproj a", "--mmproj is not supported"},
       {"--embd-gemma-default", "--embd-gemma-default is not supported"},
       {"-nkvo", "-nkvo is not supported"},
