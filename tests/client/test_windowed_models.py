@@ -95,6 +95,20 @@ def test_a_chat_follows_the_rule_from_its_template(planted):
     assert reply["choices"][0]["message"]["content"].split() == expected.split()
 
 
+def test_the_template_writes_a_call_in_its_familys_syntax(planted):
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+    messages = [
+        {"role": "user", "content": "Is it cold?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "-3"},
+    ]
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+    text = planted.server.post("/apply-template", {"messages": messages, "tools": tools})["prompt"]
+    gemma = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>}<tool_call|><|tool_response>-3'
+    harmony = '<|channel|>commentary to=functions.weather<|message|>{"city": "Oslo"}<|call|><|start|>functions.weather'
+    assert (gemma if planted.path.stem in GEMMAS else harmony) in text
+
+
 @pytest.mark.skipif(NGL != "0", reason="the stand-in computes as the CPU does")
 def test_a_split_changes_nothing(planted):
     """In gemma4-e-tiny, one of the three layers on the GPU reads a cache that is on the CPU."""

@@ -53,21 +53,13 @@ GGUF_NAMES = {
 }
 
 
-def soften(model):
-    """Scores are not scaled, so with norms near 1 each query would see one key alone."""
-    for layer in model.model.layers:
-        layer.self_attn.q_norm.weight /= 8
-        layer.layer_scalar.uniform_(0.7, 1.1)
-    return model
-
-
 def make_pair(variant):
     config = TARGET | VARIANTS[variant]
     target = make_model(transformers.Gemma4ForCausalLM, transformers.Gemma4TextConfig(**config), torch.float32)
     assistant_config = transformers.Gemma4AssistantConfig(
         text_config=config | ASSISTANT, backbone_hidden_size=config["hidden_size"]
     )
-    return soften(target), soften(make_model(transformers.Gemma4AssistantForCausalLM, assistant_config, torch.float32))
+    return target, make_model(transformers.Gemma4AssistantForCausalLM, assistant_config, torch.float32)
 
 
 def write_assistant(path, assistant):
