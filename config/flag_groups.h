@@ -17,6 +17,7 @@ void add_adapter_flags(FlagSet& flags, std::vector<AdapterSetting>& adapters);
 void add_chat_flags(FlagSet& flags, ChatSettings& settings);
 void add_sampling_flags(FlagSet& flags, RequestDefaults& defaults);
 void add_embedding_flags(FlagSet& flags, EngineSettings& engine, ServerSettings& server);
+void add_slot_flags(FlagSet& flags, ServerSettings& settings);
 void add_ignored_flags(FlagSet& flags);
 void add_refused_flags(FlagSet& flags);
 

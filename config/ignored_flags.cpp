@@ -82,7 +82,6 @@ void add_ignored_cache_flags(FlagSet& flags) {
                {"-cpent --checkpoint-every-n-tokens", "N", "LLAMA_ARG_CHECKPOINT_EVERY_NT"}});
   add_ignored(flags, "batching is always continuous",
               {{"-cb --cont-batching | -nocb --no-cont-batching", "", "LLAMA_ARG_CONT_BATCHING"}});
-  add_ignored(flags, "the context is never shifted", {{"--keep", "N"}});
 }
 
 void add_ignored_sampling_flags(FlagSet& flags) {
@@ -147,7 +146,6 @@ void add_ignored_server_flags(FlagSet& flags) {
   add_ignored(flags, "prompts are never logged", {{"--verbose-prompt"}});
   add_ignored(flags, "replies always carry their timings", {{"--perf | --no-perf", "", "LLAMA_ARG_PERF"}});
   add_ignored(flags, "no flag holds a prompt", {{"-e --escape | --no-escape"}});
-  add_ignored(flags, "there is no /slots route", {{"--slots | --no-slots", "", "LLAMA_ARG_ENDPOINT_SLOTS"}});
   add_ignored(flags, "/props can be read, and never changed", {{"--props", "", "LLAMA_ARG_ENDPOINT_PROPS"}});
   add_ignored(flags, "a model has no tags", {{"--tags", "TAGS", "LLAMA_ARG_TAGS"}});
   add_ignored(flags, "a stream gets a comment line after 30 s of silence",

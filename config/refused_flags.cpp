@@ -66,9 +66,6 @@ void add_refused_memory_flags(FlagSet& flags) {
               {{"-kvo --kv-offload | -nkvo --no-kv-offload", "", "LLAMA_ARG_KV_OFFLOAD", "on"},
                {"-ncffn --n-cpu-ffn", "N", "LLAMA_ARG_N_CPU_FFN", "0"}});
   add_refused(flags, "a model runs on one machine", {{"--rpc", "SERVERS", "LLAMA_ARG_RPC"}});
-  add_refused(flags, "a reply ends when its context is full",
-              {{"--context-shift | --no-context-shift", "", "LLAMA_ARG_CONTEXT_SHIFT", "off"}});
-  add_refused(flags, "the cache is never saved to disk", {{"--slot-save-path", "FOLDER", "LLAMA_ARG_SLOT_SAVE_PATH"}});
   add_refused(flags, "the model stays loaded", {{"--sleep-idle-seconds", "N", "", "-1"}});
 }
 

@@ -218,6 +218,7 @@ void add_serve_flags(FlagSet& flags, EngineSettings& engine, ServerSettings& ser
   flags.add({"--lora-init-without-apply", "", "", "Start every adapter at scale 0",
              [&server](Value) { server.applies_adapters = false; }});
   add_embedding_flags(flags, engine, server);
+  add_slot_flags(flags, server);
   add_log_flags(flags, server.log);
   add_preset_flags(flags, engine, server);
   add_gpt_oss_preset_flags(flags, engine, server);

@@ -5,7 +5,7 @@
 readonly BUILD_PACKAGES=(
   ca-certificates ccache cmake g++ ninja-build pkgconf
   libcurl4-openssl-dev libpcre2-dev libspdlog-dev libssl-dev libsystemd-dev
-  libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+  libutf8proc-dev libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 
 say() { printf '\n== %s\n' "$*" >&2; }

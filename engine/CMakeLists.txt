@@ -21,3 +21,4 @@ outrider_library(outrider_engine
 add_subdirectory(quality)
 add_subdirectory(quantize)
 add_subdirectory(scheduler)
+add_subdirectory(slots)

@@ -11,6 +11,7 @@
 #include "engine/loaded_model.h"
 #include "engine/machine/memory_watch.h"
 #include "engine/scheduler/step_loop.h"
+#include "engine/slots/keeper.h"
 
 namespace outrider::engine {
 namespace {
@@ -22,6 +23,11 @@ ModelInfo served_info(const LoadedModel& model, const Drafting& drafting) {
     info.max_drafts = model.drafter->info().max_drafts;
   }
   return info;
+}
+
+JobContext job_context(LoadedModel& model) {
+  return {model.tokenizer,  model.description.suppressed_tokens, model.info.context_tokens,
+          model.max_queued, model.info.adapters.size(),          model.drafter ? nullptr : &model.pooler};
 }
 
 // A device that has failed has no figure, and a scrape must still be answered.
@@ -44,9 +50,9 @@ class ThreadedEngine final : public Engine {
         on_fatal_error_(std::move(on_fatal_error)),
         loop_(model_->stepper, model_->caches,
               {model_->plan.limits.max_rows, model_->plan.row_tile, model_->plan.limits.max_outputs},
-              {model_->tokenizer, model_->description.suppressed_tokens, model_->info.context_tokens,
-               model_->max_queued, model_->info.adapters.size(), model_->drafter ? nullptr : &model_->pooler},
-              model_->drafter.get(), std::move(drafting)),
+              job_context(*model_), model_->drafter.get(), std::move(drafting)),
+        slots_(loop_, {model_->caches, model_->deployment.sites(), model_->plan.limits.delta_net},
+               job_context(*model_)),
         watch_(model_->memory_settings, pools_.front().pool, [this](bool is_short) { note_shortage(is_short); }) {
     model_->ledger.has_room_for = [this](const std::string& pool, size_t num_bytes) {
       return pool != pools_.front().pool.name || watch_.has_room_for(num_bytes);
@@ -55,6 +61,7 @@ class ThreadedEngine final : public Engine {
   }
 
   ~ThreadedEngine() override {
+    slots_.stop();
     is_stopping_ = true;
     loop_.doorbell().ring();
     thread_.join();
@@ -81,6 +88,7 @@ class ThreadedEngine final : public Engine {
   }
 
   double stalled_seconds() const override { return loop_.stats().stalled_seconds; }
+  Slots* slots() override { return &slots_; }
 
   std::unique_ptr<Generation> submit(Request request, std::function<void()> on_output) override {
     return loop_.submit(std::move(request), std::move(on_output));
@@ -115,6 +123,7 @@ class ThreadedEngine final : public Engine {
   std::vector<PoolForecast> pools_;
   std::function<void(const std::string&)> on_fatal_error_;
   StepLoop loop_;
+  SlotKeeper slots_;
   MemoryWatch watch_;
   std::atomic<bool> is_stopping_ = false;
   std::thread thread_;

@@ -1,6 +1,5 @@
 #include "engine/cache/item_pool.h"
 
-#include <algorithm>
 #include <numeric>
 #include <stdexcept>
 
@@ -34,8 +33,6 @@ void ItemPool::release(int item) {
   released_.push(item);
   --num_used_;
 }
-
-void ItemPool::grow_ahead(int num_items) { back(std::min(num_used_ + num_items, capacity())); }
 
 std::vector<int> ItemPool::shrink(int num_spare_items) {
   std::vector<int> new_items(num_references_.size());

@@ -30,8 +30,6 @@ class ItemPool {
   void share(int item);
   // Steps that use the item may still be queued: they run before any step that gets it next.
   void release(int item);
-  // Maps memory now, so that the next `num_items` allocations need not.
-  void grow_ahead(int num_items);
   // Moves the items in use to the lowest numbers, and keeps memory only for them and `num_spare_items` more. Returns
   // the new number of each by its old one.
   std::vector<int> shrink(int num_spare_items);

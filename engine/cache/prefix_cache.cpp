@@ -112,14 +112,53 @@ void PrefixCache::add_snapshot(const Prefix& prefix, int slot) {
   Node& node = split(*reach.node, reach.num_tokens);
   if (!node.snapshot) {
     ItemPool& pool = caches_.snapshots;
-    if (!pool.can_hold(pool.num_used() + 1)) {
-      if (snapshots_.empty() || snapshot_near(node) != nullptr) return;
-      evict_snapshot();
-    }
-    node.snapshot = pool.allocate();
+    if (!pool.can_hold(pool.num_used() + 1) && snapshot_near(node) != nullptr) return;
+    node.snapshot = allocate_snapshot();
+    if (!node.snapshot) return;
     pool.storage().copy(*node.snapshot, caches_.slots.storage(), slot);
   }
   snapshots_[*node.snapshot] = {&node, ++time_};
+}
+
+std::optional<int> PrefixCache::allocate_snapshot() {
+  ItemPool& pool = caches_.snapshots;
+  if (!pool.can_hold(pool.num_used() + 1)) {
+    if (snapshots_.empty()) return std::nullopt;
+    evict_snapshot();
+  }
+  return pool.allocate();
+}
+
+void PrefixCache::adopt_snapshot(const Prefix& prefix, int snapshot) {
+  const Reach reach = follow(prefix);
+  Node& node = split(*reach.node, reach.num_tokens);
+  if (node.snapshot) {
+    caches_.snapshots.release(snapshot);
+  } else {
+    node.snapshot = snapshot;
+  }
+  snapshots_[*node.snapshot] = {&node, ++time_};
+}
+
+void PrefixCache::erase(const Prefix& prefix, int num_kept_tokens) {
+  if (num_kept_tokens >= std::ssize(prefix.tokens)) return;
+  const Reach reach = follow({prefix.key, prefix.tokens.first(num_kept_tokens + 1)});
+  if (reach.num_tokens <= num_kept_tokens) return;
+  if (reach.node->begin < num_kept_tokens) split(*reach.node, num_kept_tokens);
+  drop_subtree(*reach.node);
+}
+
+// A long chat is a deep tree, so this does not recurse.
+void PrefixCache::drop_subtree(Node& top) {
+  top.parent->children.erase(top.tokens.front());
+  for (std::vector<Node*> doomed{&top}; !doomed.empty();) {
+    Node& node = *doomed.back();
+    doomed.pop_back();
+    for (const auto& [token, child] : node.children) doomed.push_back(child);
+    drop_snapshot(node);
+    for (const int32_t page : node.pages) drop_page(page);
+    nodes_.erase(node.place);
+  }
 }
 
 // An earlier node whose snapshot is nearly as good as this one's, or null.

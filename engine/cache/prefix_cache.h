@@ -47,6 +47,13 @@ class PrefixCache {
   void add(const Prefix& prefix, std::span<const int32_t> pages);
   // The prefix has just been added, and the slot holds the state at its end. It may be passed over for want of room.
   void add_snapshot(const Prefix& prefix, int slot);
+  // An item for a snapshot from elsewhere, which may cost another its place. Empty if there is no room even so.
+  [[nodiscard]] std::optional<int> allocate_snapshot();
+  // Takes such an item over. The prefix has just been added, and the item holds the state at its end.
+  void adopt_snapshot(const Prefix& prefix, int snapshot);
+
+  // Forgets all that follows the prefix's first `num_kept_tokens` on its way, with whatever branches off there.
+  void erase(const Prefix& prefix, int num_kept_tokens);
 
   // Forgets the last page of the least recently used prefix, if possible one that no sequence `holds`. That need not
   // free the page, but enough calls free all that only the cache has. The cache must not be empty.
@@ -89,6 +96,7 @@ class PrefixCache {
   void evict_snapshot();
   void drop_snapshot(Node& node);
   void drop_page(int32_t page);
+  void drop_subtree(Node& top);
 
   Caches& caches_;
   bool needs_snapshots_;

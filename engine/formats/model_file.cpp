@@ -30,6 +30,7 @@ std::unique_ptr<ModelFile> open_hf_folder(const std::filesystem::path& folder) {
 
 }  // namespace
 
+// Saved slots know their model by these pieces, so with others they would all be refused.
 std::string sample_ranges(size_t num_bytes, const std::function<std::string(size_t offset, size_t num_bytes)>& read) {
   constexpr size_t kNumPieces = 16;
   constexpr size_t kPieceBytes = 16384;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "engine/memory/buffer.h"
+#include "engine/slots/limits.h"
 
 namespace outrider::engine {
 namespace {
@@ -85,6 +86,7 @@ std::vector<PoolForecast> footprint_of(const Plan& plan, const Machine& machine)
   host[Purpose::kRequests] = kRequestBytes +
                              kConstraintBytes * std::min(plan.limits.max_runs, plan.limits.max_outputs) +
                              kGrammarBytesPerToken * vocab_size + kIndexBytesPerToken * plan.limits.max_context_tokens;
+  host[Purpose::kRequests] += slots_host_bytes(plan.limits.max_runs, plan.limits.max_context_tokens);
   host[Purpose::kLoading] = loading_excess_bytes(plan, host);
 
   std::vector<PoolForecast> pools;

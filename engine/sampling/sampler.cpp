@@ -60,7 +60,7 @@ kernels::SampleRequest Sampler::next(std::span<const TokenId> tokens, bool has_u
 
 kernels::SampleSettings Sampler::settings(size_t position, int slot) const {
   kernels::SampleSettings result = settings_;
-  result.draw = static_cast<uint32_t>(position - num_prompt_tokens_);
+  result.draw = static_cast<uint32_t>(position + num_discarded_tokens_ - num_prompt_tokens_);
   result.slot = slot;
   return result;
 }
@@ -94,6 +94,12 @@ void Sampler::add_verification(std::span<const TokenId> tokens, std::span<const 
     }
     requests.push_back(std::move(request));
   }
+}
+
+void Sampler::note_discard(std::span<const TokenId> tokens, int count) {
+  for (size_t i = window_begin_; i < window_end_; ++i) uncount(tokens[i]);
+  window_begin_ = window_end_ = 0;
+  num_discarded_tokens_ += count;
 }
 
 // `copy` is adjustments_, followed by the few tokens that only drafts brought in.

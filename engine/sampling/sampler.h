@@ -29,6 +29,8 @@ class Sampler {
   // what `next` just gave for `tokens`. Drafts are all real tokens, or all kernels::draft_token.
   void add_verification(std::span<const TokenId> tokens, std::span<const TokenId> drafts,
                         std::vector<kernels::SampleRequest>& requests) const;
+  // Before `count` of `tokens` are dropped. Draws go on as if they had stayed, and penalties see only the rest.
+  void note_discard(std::span<const TokenId> tokens, int count);
 
  private:
   kernels::TokenAdjustment& adjustment(TokenId token);
@@ -38,6 +40,7 @@ class Sampler {
 
   kernels::SampleSettings settings_;
   size_t num_prompt_tokens_;
+  size_t num_discarded_tokens_ = 0;
   size_t window_tokens_;  // 0 if no penalty is on
   // Kept up to date token by token, so that a step only copies them.
   std::vector<kernels::TokenAdjustment> adjustments_;

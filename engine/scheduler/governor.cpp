@@ -1,6 +1,7 @@
 #include "engine/scheduler/governor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/cache/snapshot_points.h"
 
@@ -22,6 +23,7 @@ bool Governor::has_free_slot() { return can_hold(caches_.slots, caches_.slots.nu
 
 bool Governor::yield_snapshots() {
   if (!was_denied_ || !cache_.needs_snapshots() || caches_.snapshots.storage().num_backed() == 0) return false;
+  abandon_import();
   cache_.drop_snapshots();
   caches_.snapshots.shrink(0);
   was_denied_ = false;
@@ -145,10 +147,41 @@ void Governor::grow_ahead(int num_pages) {
   static_cast<void>(caches_.pages.can_hold(std::min(caches_.pages.num_used() + num_pages, caches_.pages.capacity())));
 }
 
+bool Governor::begin_import(int num_pages, int num_snapshots) {
+  if (!is_caching_ || !has_room_for_pages(num_pages)) return false;
+  StateItems& items = imported_.emplace();
+  while (std::ssize(items.pages) < num_pages) items.pages.push_back(take_page());
+  while (std::ssize(items.snapshots) < num_snapshots) {
+    const std::optional<int> snapshot = cache_.allocate_snapshot();
+    if (!snapshot) break;
+    items.snapshots.push_back(*snapshot);
+  }
+  return true;
+}
+
+void Governor::finish_import(const Prefix& prefix, std::span<const int> snapshot_positions) {
+  cache_.add(prefix, imported_->pages);
+  const std::vector<int> snapshots = std::exchange(imported_->snapshots, {});
+  for (size_t i = 0; i < snapshots.size(); ++i) {
+    cache_.adopt_snapshot({prefix.key, prefix.tokens.first(snapshot_positions[i])}, snapshots[i]);
+  }
+  abandon_import();
+}
+
+bool Governor::abandon_import() {
+  if (!imported_) return false;
+  for (const int32_t page : imported_->pages) let_go(page);
+  for (const int snapshot : imported_->snapshots) caches_.snapshots.release(snapshot);
+  imported_.reset();
+  return true;
+}
+
 // Pages alone are of no use to a recurrent model.
 void Governor::set_caching(bool is_on) {
   is_caching_ = is_on && (!cache_.needs_snapshots() || caches_.snapshots.capacity() > 0);
-  if (!is_on) cache_.clear();
+  if (is_on) return;
+  abandon_import();
+  cache_.clear();
 }
 
 void Governor::shrink_pools(std::span<Sequence* const> sequences) {

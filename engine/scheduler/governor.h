@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,12 @@
 #include "engine/scheduler/sequence.h"
 
 namespace outrider::engine {
+
+// The items that hold one sequence's state, in the order of its tokens.
+struct StateItems {
+  std::vector<int32_t> pages;
+  std::vector<int> snapshots;
+};
 
 // A page is free, idle (only the cache has it) or held by sequences. Idle pages count as room, and are evicted one by
 // one as promised pages are taken.
@@ -45,6 +52,17 @@ class Governor {
   // Maps memory for that many pages more, if there is any.
   void grow_ahead(int num_pages);
 
+  // An import fills items with state from elsewhere, over several steps, and then gives them to the cache. There is one
+  // at a time. It gets its pages or does not begin, but it may get fewer snapshots than it asks for.
+  [[nodiscard]] bool begin_import(int num_pages, int num_snapshots);
+  // Null once it has been abandoned, which happens whenever a sequence needs its room.
+  [[nodiscard]] const StateItems* imported() const { return imported_ ? &*imported_ : nullptr; }
+  // `snapshot_positions` has one for each of its snapshots.
+  void finish_import(const Prefix& prefix, std::span<const int> snapshot_positions);
+  // Returns whether there was one.
+  bool abandon_import();
+
+  [[nodiscard]] PrefixCache& cache() { return cache_; }
   // Turning it off empties the cache.
   void set_caching(bool is_on);
   // Moves the state of `sequences`, which are all that have any, to the start of the pools, and frees the memory of the
@@ -72,6 +90,7 @@ class Governor {
   bool is_caching_ = false;
   bool was_denied_ = false;
   std::vector<int> num_holders_;  // for each page, the sequences that have it
+  std::optional<StateItems> imported_;
   int num_held_pages_ = 0;
   int num_promised_pages_ = 0;  // reserved and not yet taken
 };

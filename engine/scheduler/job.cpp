@@ -105,20 +105,73 @@ Sequence make_sequence(Request& request, std::span<const TokenId> end_tokens, co
   return sequence;
 }
 
+// What SlotTask shows, and what a slot must know of its sequence.
+std::shared_ptr<const Request> options_of(const Request& request) {
+  Request options{.max_new_tokens = request.max_new_tokens,
+                  .sampling = request.sampling,
+                  .ignore_end_tokens = request.ignore_end_tokens,
+                  .num_top_logprobs = request.num_top_logprobs,
+                  .cache_prompt = request.cache_prompt,
+                  .adapter_scales = request.adapter_scales,
+                  .num_kept_tokens = request.num_kept_tokens,
+                  .num_discarded_tokens = request.num_discarded_tokens};
+  options.sampling.logit_bias = decltype(options.sampling.logit_bias)();
+  return std::make_shared<const Request>(std::move(options));
+}
+
 }  // namespace
 
 Job::Job(Request request, const JobContext& context, std::shared_ptr<Channel> channel)
     : tokenizer_(context.tokenizer),
       end_tokens_(request.end_tokens.empty() ? tokenizer_.end_tokens() : request.end_tokens),
       sequence_(make_sequence(request, end_tokens_, context)),
+      options_(options_of(request)),
       max_new_tokens_(request.max_new_tokens),
+      slot_id_(request.pooling ? kNoSlot : request.slot_id),
+      num_prompt_tokens_(sequence_.num_prompt_tokens),
       text_(std::move(request.stop_strings)),
       channel_(std::move(channel)),
       pooling_(request.pooling) {
   if (request.constraint) filter_.emplace(std::move(request.constraint), end_tokens_, tokenizer_.vocab_size());
+  if (request.shifts_context)
+    shift_.emplace(request, num_prompt_tokens_, context.context_tokens, tokenizer_.adds_bos());
 }
 
-int Job::num_generated() const { return static_cast<int>(sequence_.tokens.size()) - sequence_.num_prompt_tokens; }
+int Job::num_generated() const {
+  return static_cast<int>(sequence_.tokens.size()) + num_discarded_tokens_ - num_prompt_tokens_;
+}
+
+SlotTask Job::task() const {
+  return {.id = sequence_.id,
+          .options = options_,
+          .num_cached_tokens = sequence_.num_cached_tokens,
+          .num_computed_tokens = std::max(num_prompt_tokens_computed_ - sequence_.num_cached_tokens, 0),
+          .num_generated_tokens = num_generated(),
+          .has_new_line = has_new_line_};
+}
+
+// The last token is sampled and not computed, unless a step for it was already queued.
+std::span<const TokenId> Job::computed_tokens() const {
+  const int num_tokens = static_cast<int>(sequence_.tokens.size());
+  const int num_seen = num_generated() > 0 ? num_tokens - 1 : num_prompt_tokens_computed_;
+  const int num_queued = std::min(sequence_.state_position + sequence_.num_accepted_drafts, num_tokens);
+  return std::span(sequence_.tokens).first(std::max(num_seen, num_queued));
+}
+
+void Job::shift() {
+  std::vector<TokenId>& tokens = sequence_.tokens;
+  const int num_kept = shift_->num_kept_tokens;
+  const int num_discarded = shift_->num_discarded_tokens;
+  sequence_.sampler.note_discard(tokens, num_discarded);
+  tokens.erase(tokens.begin() + num_kept, tokens.begin() + num_kept + num_discarded);
+  num_discarded_tokens_ += num_discarded;
+  const int length = static_cast<int>(tokens.size());
+  const int num_more = max_new_tokens_ < 0 ? num_discarded : std::min(num_discarded, max_new_tokens_ - num_generated());
+  sequence_.num_prompt_tokens = length;
+  sequence_.max_tokens = length + num_more;
+  sequence_.branch_points = {num_kept};  // the next shift goes on from there
+  sequence_.is_ending = false;
+}
 
 void Job::note_launch(Clock::time_point now) {
   if (!launch_time_) launch_time_ = now;
@@ -126,7 +179,7 @@ void Job::note_launch(Clock::time_point now) {
 
 int Job::note_computed(int end_position) {
   const int before = std::max(num_prompt_tokens_computed_, sequence_.num_cached_tokens);
-  num_prompt_tokens_computed_ = std::clamp(end_position, before, sequence_.num_prompt_tokens);
+  num_prompt_tokens_computed_ = std::clamp(end_position, before, num_prompt_tokens_);
   return num_prompt_tokens_computed_ - before;
 }
 
@@ -136,6 +189,7 @@ TokenEvent Job::accept(kernels::SampleResult result, Clock::time_point now) {
   if (!first_token_time_) first_token_time_ = now;
   has_end_token_ = std::ranges::count(end_tokens_, token) > 0;
   const bool has_text = !has_end_token_ && !tokenizer_.is_control(token);
+  has_new_line_ = has_new_line_ || (has_text && tokenizer_.piece(token).find('\n') != std::string_view::npos);
   return {token, has_text ? text_.push(tokenizer_.piece(token)) : "", result.chosen.logprob, std::move(result.top)};
 }
 
@@ -168,14 +222,16 @@ Finish Job::finish(FinishReason reason, Clock::time_point now, const std::string
   return {.reason = reason,
           .text = text_.finish(),
           .detail = detail(reason, error),
-          .num_prompt_tokens = sequence_.num_prompt_tokens,
+          .num_prompt_tokens = num_prompt_tokens_,
           .num_cached_tokens = sequence_.num_cached_tokens,
           .num_generated_tokens = num_generated(),
           .num_drafts = num_drafts_,
           .num_accepted_drafts = num_accepted_drafts_,
           .queue_seconds = seconds_between(submit_time_, launched),
           .prompt_seconds = seconds_between(launched, first_token),
-          .generation_seconds = seconds_between(first_token, now)};
+          .generation_seconds = seconds_between(first_token, now),
+          .slot_id = std::max(slot_id_, kAnySlot),
+          .was_shifted = num_discarded_tokens_ > 0};
 }
 
 }  // namespace outrider::engine

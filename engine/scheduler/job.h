@@ -9,10 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "engine/context_shift.h"
 #include "engine/encoder/pooler.h"
 #include "engine/sampling/token_filter.h"
 #include "engine/scheduler/channel.h"
 #include "engine/scheduler/sequence.h"
+#include "engine/slots.h"
 #include "engine/text/text_stream.h"
 #include "engine/text/tokenizer.h"
 
@@ -44,6 +46,15 @@ class Job {
   // Null without a constraint.
   [[nodiscard]] TokenFilter* filter() { return filter_ ? &*filter_ : nullptr; }
 
+  [[nodiscard]] const Sequence& sequence() const { return sequence_; }
+  [[nodiscard]] const Request& options() const { return *options_; }
+  // As in Request, until the slot table settles it.
+  [[nodiscard]] int slot_id() const { return slot_id_; }
+  void set_slot_id(int slot_id) { slot_id_ = slot_id; }
+  [[nodiscard]] SlotTask task() const;
+  // Those that have had state, whether or not it has been kept.
+  [[nodiscard]] std::span<const TokenId> computed_tokens() const;
+
   void note_launch(Clock::time_point now);
   // How many of the prompt's tokens before `end_position` have now been computed for the first time.
   [[nodiscard]] int note_computed(int end_position);
@@ -55,6 +66,10 @@ class Job {
 
   // Why it ends here, if it does. Its prompt has been computed.
   [[nodiscard]] std::optional<FinishReason> finish_reason() const;
+  // Whether it may go on rather than end with a full context.
+  [[nodiscard]] bool can_shift() const { return shift_ && num_generated() < kMaxShiftedReplyTokens; }
+  // Drops tokens, and makes the rest the sequence's prompt. The scheduler must not have it meanwhile.
+  void shift();
   [[nodiscard]] Finish finish(FinishReason reason, Clock::time_point now, const std::string& error = {});
 
  private:
@@ -65,13 +80,19 @@ class Job {
   std::vector<TokenId> end_tokens_;
   Sequence sequence_;
   std::optional<TokenFilter> filter_;
+  std::shared_ptr<const Request> options_;
   int max_new_tokens_;
+  int slot_id_;
+  int num_prompt_tokens_;  // of the request; after a shift, the sequence has another prompt
+  std::optional<ContextShift> shift_;
+  int num_discarded_tokens_ = 0;
   TextStream text_;
   std::shared_ptr<Channel> channel_;
   int num_prompt_tokens_computed_ = 0;
   int num_drafts_ = 0;
   int num_accepted_drafts_ = 0;
   bool has_end_token_ = false;
+  bool has_new_line_ = false;
   Clock::time_point submit_time_ = Clock::now();
   std::optional<Clock::time_point> launch_time_;
   std::optional<Clock::time_point> first_token_time_;

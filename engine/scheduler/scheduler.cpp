@@ -169,7 +169,7 @@ Sequence* Scheduler::youngest_resting() const {
 // The youngest keeps what it has and sits the step out, since an older one may end before it needs those pages.
 bool Scheduler::make_room_to_grow(const Sequence& sequence) {
   while (!governor_.has_room_for_pages(pages_for(sequence.num_wanted()) - sequence.num_reserved_pages)) {
-    if (governor_.yield_snapshots()) continue;
+    if (governor_.abandon_import() || governor_.yield_snapshots()) continue;
     Sequence* victim = youngest_resting();
     if (victim == nullptr) victim = running_.rbegin()->second;
     if (victim == &sequence) return false;
@@ -186,6 +186,10 @@ bool Scheduler::make_room_to_admit(const Sequence& sequence) {
   }
   while (true) {
     const int num_pages = governor_.num_pages_to_admit(sequence, governor_.find_prefix(sequence)) + num_spare_pages;
+    if (governor_.imported() != nullptr && !governor_.has_room_for_pages(num_pages)) {
+      governor_.abandon_import();
+      continue;
+    }
     int num_possible_pages = governor_.num_unpromised_pages();
     for (const auto& [id, other] : running_) {
       if (other->is_resting()) num_possible_pages += other->num_reserved_pages;

@@ -58,6 +58,9 @@ class Scheduler {
   // Whether the last step went without something for want of memory, which may come back without notice.
   [[nodiscard]] bool was_denied_memory() const { return governor_.was_denied(); }
 
+  // For the cache and for imports, between steps.
+  [[nodiscard]] Governor& governor() { return governor_; }
+
   // What begin_step would return if there were pages enough.
   [[nodiscard]] std::vector<Sequence*> decoding() const;
   // The rows that a step with this many decoding sequences has for drafts.

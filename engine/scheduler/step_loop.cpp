@@ -51,7 +51,8 @@ StepLoop::StepLoop(Stepper& stepper, Caches& caches, StepBudget budget, const Jo
     : stepper_(stepper),
       scheduler_(budget, caches),
       context_(context),
-      mailbox_(caches.slots.capacity(), context.max_queued, context.context_tokens) {
+      mailbox_(caches.slots.capacity(), context.max_queued, context.context_tokens),
+      slots_(caches.slots.capacity(), context.context_tokens) {
   if (drafter != nullptr && drafting.policy)
     rounds_.emplace(*drafter, std::move(drafting), stepper.backend(), scheduler_);
   scheduler_.grow_ahead();
@@ -66,6 +67,11 @@ std::unique_ptr<Generation> StepLoop::submit(Request request, std::function<void
 
 void StepLoop::set_memory_shortage(bool is_short) {
   is_short_of_memory_ = is_short;
+  doorbell_->ring();
+}
+
+void StepLoop::post(std::function<void()> errand) {
+  errands_.post(std::move(errand));
   doorbell_->ring();
 }
 
@@ -95,9 +101,11 @@ bool StepLoop::advance() {
 }
 
 void StepLoop::take_news() {
+  const std::vector<std::function<void()>> errands = errands_.take();
   for (std::unique_ptr<Job>& job : mailbox_.take_arrivals()) {
     job->sequence().id = next_id_;
     scheduler_.add(job->sequence());
+    slots_.note_arrival(*job);
     jobs_.emplace(next_id_++, std::move(job));
   }
   for (auto next = jobs_.begin(); next != jobs_.end();) {
@@ -110,9 +118,15 @@ void StepLoop::take_news() {
       ++num_finished_;
     }
     const bool is_over = is_stopped || job.channel()->is_closed();
-    if (is_over) scheduler_.remove(job.sequence());
+    if (is_over) retire(job);
     next = is_over ? jobs_.erase(next) : std::next(next);
   }
+  for (const std::function<void()>& errand : errands) errand();
+}
+
+void StepLoop::retire(Job& job) {
+  slots_.note_end(job);
+  scheduler_.remove(job.sequence());
 }
 
 // A slot can move only once the host has seen its last token.
@@ -129,7 +143,10 @@ bool StepLoop::launch_step() {
   Step step = scheduler_.end_step(decoding);
   if (step.entries.empty()) return false;
   for (const StepEntry& entry : step.entries) {
-    if (!entry.is_decode) find_job(entry)->note_launch(now);
+    if (entry.is_decode) continue;
+    Job& job = *find_job(entry);
+    job.note_launch(now);
+    slots_.note_launch(job);
   }
   publish_stats();
   stepper_.begin(step.layout);
@@ -231,8 +248,13 @@ void StepLoop::apply(const StepEntry& entry, const kernels::Run& run, std::span<
     ++totals_.drafts.by_length.counts[run.num_drafts];
     ++totals_.drafts.by_accepted.counts[num_accepted];
   }
-  if (const std::optional<FinishReason> reason = job->finish_reason()) {
+  const std::optional<FinishReason> reason = job->finish_reason();
+  if (reason == FinishReason::kContextFull && job->can_shift()) {
     scheduler_.remove(sequence);
+    job->shift();
+    scheduler_.add(sequence);
+  } else if (reason) {
+    retire(*job);
     output.finish = job->finish(*reason, now);
     output.embedding = job->take_embedding();
     jobs_.erase(entry.sequence_id);
@@ -278,6 +300,7 @@ void StepLoop::publish_stats() {
   scheduler_.report(totals_);
   // A sequence whose last step is queued may have left the scheduler, but still runs.
   totals_.num_running = static_cast<int>(jobs_.size()) - totals_.num_queued;
+  slots_.publish();
   mailbox_.publish(totals_, num_finished_, scheduler_.num_waiting_tokens());
 }
 
@@ -288,11 +311,12 @@ void StepLoop::drain() {
 
 void StepLoop::shut_down(FinishReason reason, const std::string& error) {
   mailbox_.close({.reason = reason, .detail = error});
+  errands_.close();
   scheduler_.stop_caching();  // the device may have failed
   take_news();
   deliver();
   const auto jobs = std::exchange(jobs_, {});
-  for (const auto& [id, job] : jobs) scheduler_.remove(job->sequence());
+  for (const auto& [id, job] : jobs) retire(*job);
   set_counted_until(std::nullopt);
   publish_stats();
   for (const auto& [id, job] : jobs) job->channel()->write({.finish = job->finish(reason, Clock::now(), error)});

@@ -12,15 +12,17 @@
 #include <vector>
 
 #include "engine/sampling/mask_workers.h"
+#include "engine/scheduler/errands.h"
 #include "engine/scheduler/job.h"
 #include "engine/scheduler/mailbox.h"
 #include "engine/scheduler/rounds.h"
 #include "engine/scheduler/scheduler.h"
+#include "engine/scheduler/slot_table.h"
 #include "engine/scheduler/stepper.h"
 
 namespace outrider::engine {
 
-// One thread calls everything but the first three methods. Steps without drafts overlap: the next is queued before the
+// One thread calls everything but the first four methods. Steps without drafts overlap: the next is queued before the
 // host has seen the last one's tokens. A step with drafts is queued alone, since where the next begins depends on it.
 class StepLoop {
  public:
@@ -33,6 +35,13 @@ class StepLoop {
   [[nodiscard]] EngineStats stats() const { return mailbox_.stats(); }
   // While it lasts no request starts, the prefix cache is empty, and the pools keep only what running requests hold.
   void set_memory_shortage(bool is_short);
+  // The errand runs between two steps, once the requests submitted before it have arrived. If the loop shuts down
+  // first, it is destroyed instead. What it throws ends the loop.
+  void post(std::function<void()> errand);
+
+  // These two are for errands.
+  [[nodiscard]] SlotTable& slots() { return slots_; }
+  [[nodiscard]] Governor& governor() { return scheduler_.governor(); }
 
   // Takes in the news, tops up the device's queue, and collects the oldest step. False if there was no step; there
   // will be none until the doorbell rings.
@@ -57,6 +66,7 @@ class StepLoop {
   };
 
   void take_news();
+  void retire(Job& job);
   void give_memory_back();
   bool launch_step();
   void add_masks(Step& step);
@@ -78,6 +88,8 @@ class StepLoop {
   JobContext context_;
   std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
   Mailbox mailbox_;
+  Errands errands_;
+  SlotTable slots_;
   MaskWorkers mask_workers_;
   std::atomic<bool> is_short_of_memory_ = false;
   std::map<uint64_t, std::unique_ptr<Job>> jobs_;

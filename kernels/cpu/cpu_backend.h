@@ -6,6 +6,7 @@
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/host/host_backend.h"
+#include "kernels/lasting_state.h"
 #include "kernels/reference/math.h"
 
 namespace outrider::kernels::cpu {
@@ -42,7 +43,7 @@ struct Workspace {
   std::byte* spilled_pages = nullptr;  // see kernels/ring.h; these outlive their op
 };
 
-class CpuBackend final : public HostBackend {
+class CpuBackend final : public HostBackend, public LastingState {
  public:
   CpuBackend(int num_threads, std::string title, const VectorKernels& kernels)
       : HostBackend(num_threads), title_(std::move(title)), kernels_(kernels) {}
@@ -51,6 +52,7 @@ class CpuBackend final : public HostBackend {
   [[nodiscard]] size_t matrix_bytes(const MatrixSpec& spec) const override;
   [[nodiscard]] size_t kv_page_bytes(const AttentionShape& shape) const override;
   [[nodiscard]] size_t delta_state_bytes(const DeltaNetShape& shape) const override;
+  [[nodiscard]] std::vector<StateRange> lasting_ranges(const DeltaNetShape& shape) const override;
   [[nodiscard]] WorkspaceBytes workspace_bytes(const StepLimits& limits) const override;
 
   void prepare(const StepLimits& limits, std::byte* workspace) override;

@@ -1,5 +1,6 @@
 // The delta rule token by token. A head's state stays in the cache through a run, so chunking would save little here.
 #include <array>
+#include <utility>
 
 #include "kernels/cpu/cpu_backend.h"
 
@@ -39,6 +40,16 @@ size_t CpuBackend::delta_state_bytes(const DeltaNetShape& shape) const {
                        " values and up to " + std::to_string(kMaxConvTaps) + " convolution taps");
   }
   return aligned_bytes(sizeof(float) * StateLayout(shape).size);
+}
+
+std::vector<StateRange> CpuBackend::lasting_ranges(const DeltaNetShape& shape) const {
+  const StateLayout layout(shape);
+  std::vector<StateRange> ranges{{0, sizeof(float) * layout.inputs}};
+  for (size_t head = 0; std::cmp_less(head, num_conv_heads(shape)); ++head) {
+    ranges.push_back({sizeof(float) * (layout.inputs + head * layout.head_inputs_size),
+                      sizeof(float) * (shape.conv_taps - 1) * shape.head_size});
+  }
+  return ranges;
 }
 
 float* CpuBackend::convolved_row(const DeltaNetShape& shape, int run, int index) const {

@@ -124,7 +124,7 @@ class CudaSizer final : public CudaSizes<Sizer> {
   GpuFacts gpu_;
 };
 
-class CudaBackend final : public CudaSizes<Backend> {
+class CudaBackend final : public CudaSizes<Backend>, public LastingState {
  public:
   explicit CudaBackend(int device_index)
       : device_index_(device_index), properties_(open_device(device_index)), queue_(properties_) {}
@@ -154,6 +154,10 @@ class CudaBackend final : public CudaSizes<Backend> {
 
   [[nodiscard]] std::unique_ptr<Region> reserve(size_t max_bytes) override {
     return make_region(device_index_, max_bytes, queue_);
+  }
+
+  [[nodiscard]] std::vector<StateRange> lasting_ranges(const DeltaNetShape& shape) const override {
+    return delta_lasting_ranges(shape);
   }
 
   void upload(void* destination, std::span<const std::byte> source) override {

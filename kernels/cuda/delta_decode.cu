@@ -217,6 +217,17 @@ size_t delta_slot_bytes(const DeltaNetShape& shape) {
   return static_cast<size_t>(shape.num_value_heads) * delta_head_bytes(shape.max_drafts);
 }
 
+std::vector<StateRange> delta_lasting_ranges(const DeltaNetShape& shape) {
+  std::vector<StateRange> ranges;
+  for (int head = 0; head < shape.num_value_heads; ++head) {
+    const size_t start = static_cast<size_t>(head) * delta_head_bytes(shape.max_drafts);
+    ranges.push_back({start, kDeltaMatrixBytes});
+    ranges.push_back({start + kDeltaMatrixBytes + shape.max_drafts * sizeof(LoggedDraft),
+                      kConvHistory * kHeadChannels * sizeof(__half)});
+  }
+  return ranges;
+}
+
 void launch_delta_decode(StepContext& step, const DeltaNetOp& op) {
   if (step.sizes.num_short_runs == 0) return;
   const dim3 blocks(op.shape.num_value_heads, step.sizes.num_short_runs);

@@ -8,6 +8,7 @@
 #include "kernels/cuda/product_params.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/step_plan.h"
+#include "kernels/lasting_state.h"
 
 namespace outrider::kernels::cuda {
 
@@ -109,6 +110,7 @@ void launch_attention(StepContext& step, const AttentionOp& op);
 
 // delta_decode.cu and delta_prefill.cu
 size_t delta_slot_bytes(const DeltaNetShape& shape);
+std::vector<StateRange> delta_lasting_ranges(const DeltaNetShape& shape);
 size_t delta_scratch_bytes(const StepLimits& limits);
 void launch_delta_decode(StepContext& step, const DeltaNetOp& op);
 void launch_delta_prefill(StepContext& step, const DeltaNetOp& op);

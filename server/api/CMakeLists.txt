@@ -7,6 +7,7 @@ outrider_library(outrider_api
           line_cutter.cpp messages.cpp model_info.cpp native.cpp openai_format.cpp options.cpp prompts.cpp
           reply_parts.cpp responses.cpp responses_request.cpp routes.cpp run.cpp service.cpp template_traits.cpp
           text_completions.cpp
+          decisions.cpp label_scorer.cpp questions.cpp slots.cpp
           embeddings.cpp pooled_batch.cpp rerank.cpp
   PUBLIC outrider_chat outrider_config outrider_grammar outrider_http outrider_text nlohmann_json::nlohmann_json
-  PRIVATE OpenSSL::Crypto spdlog::spdlog)
+  PRIVATE outrider_slot_file OpenSSL::Crypto spdlog::spdlog)

@@ -19,16 +19,6 @@ const std::string& name_of_tool(const Json& tool) {
   choice.refuse("names the function " + quote(name) + ", which is not among the tools");
 }
 
-PreparedChat prepare_chat(const Service& service, const ChatRequest& chat) {
-  try {
-    return service.chat->prepare(chat);
-  } catch (const UnreadableTemplate& error) {
-    throw ApiError(501, error.what());
-  } catch (const ChatError& error) {
-    throw ApiError(400, error.what());
-  }
-}
-
 // Empty where it could be either.
 std::string field_behind_rules(const Conversation& conversation) {
   if (conversation.chat.tools.empty()) return conversation.format_field;
@@ -131,6 +121,16 @@ void keep_only_tools(ChatRequest& chat, const Field& choice, const std::vector<s
   std::erase_if(chat.tools, [&unseen](const Json& tool) { return unseen.erase(name_of_tool(tool)) == 0; });
   for (const std::string& name : names) {
     if (unseen.contains(name)) refuse_undeclared(choice, name);
+  }
+}
+
+PreparedChat prepare_chat(const Service& service, const ChatRequest& chat) {
+  try {
+    return service.chat->prepare(chat);
+  } catch (const UnreadableTemplate& error) {
+    throw ApiError(501, error.what());
+  } catch (const ChatError& error) {
+    throw ApiError(400, error.what());
   }
 }
 

@@ -37,6 +37,8 @@ void choose_tools_by_mode(ChatRequest& chat, const Field& choice, const std::str
 void choose_tool_by_name(ChatRequest& chat, const Field& choice, const std::string& name);
 void keep_only_tools(ChatRequest& chat, const Field& choice, const std::vector<std::string>& names);
 
+// Chat::prepare, with its errors as ApiError.
+[[nodiscard]] PreparedChat prepare_chat(const Service& service, const ChatRequest& chat);
 [[nodiscard]] std::string render_conversation(const Service& service, const Conversation& conversation);
 [[nodiscard]] size_t count_prompt_tokens(const Service& service, const Conversation& conversation);
 // `request` has no prompt yet.

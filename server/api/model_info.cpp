@@ -39,7 +39,7 @@ http::Reply get_props(const Call& call) {
       {"eos_token", service.spell(service.tokenizer.eos())},
       {"build_info", kBuildName},
       {"is_sleeping", false},
-      {"endpoint_slots", false},
+      {"endpoint_slots", service.settings.lists_slots},
       {"endpoint_props", false},
       {"endpoint_metrics", service.settings.metrics},
       {"ui", service.settings.web_page},

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "engine/context_shift.h"
 #include "engine/text/utf8.h"
 #include "server/api/infill.h"
 #include "server/api/options.h"
@@ -12,13 +13,21 @@
 namespace outrider::server::api {
 namespace {
 
-constexpr int kNoSlot = -1;  // a sequence is not tied to a slot that a client could ask for again
 constexpr size_t kMaxResponseFields = 256;
 constexpr size_t kMaxDetokenizedBytes = size_t{32} << 20U;  // a token of a few bytes in JSON may spell hundreds
 
 const char* stop_type(engine::FinishReason reason) {
   if (reason == engine::FinishReason::kEndToken) return "eos";
   return reason == engine::FinishReason::kStopString ? "word" : "limit";
+}
+
+// Those that are still in the context, but for the last, which was never computed.
+int count_held_tokens(const Service& service, const engine::Request& options, const engine::Finish& finish) {
+  const int context_tokens = service.model.context_tokens;
+  const int num_tokens = finish.num_prompt_tokens + std::max(0, finish.num_generated_tokens - 1);
+  if (num_tokens < context_tokens) return num_tokens;
+  const engine::ContextShift shift(options, finish.num_prompt_tokens, context_tokens, service.tokenizer.adds_bos());
+  return context_tokens - shift.num_discarded_tokens + (num_tokens - context_tokens) % shift.num_discarded_tokens;
 }
 
 Json piece_json(const Service& service, TokenId token) {
@@ -73,7 +82,7 @@ class NativeFormat final : public ReplyFormat {
                    {"content", text},
                    {"tokens", Json::array()},
                    {"stop", false},
-                   {"id_slot", kNoSlot},
+                   {"id_slot", choice.finish ? choice.finish->slot_id : -1},
                    {"tokens_predicted", choice.num_tokens},
                    {"tokens_evaluated", completion.request.prompts[choice.prompt_index].size()}};
     const bool with_logprobs = completion.request.options.num_top_logprobs >= 0;
@@ -91,10 +100,10 @@ class NativeFormat final : public ReplyFormat {
     result["prompt"] = service_.tokenizer.decode(completion.request.prompts[choice.prompt_index]);
     result["generation_settings"] = settings_json(completion.request);
     result["has_new_line"] = choice.joined(Part::Kind::kText).find('\n') != std::string::npos;
-    result["truncated"] = finish.reason == engine::FinishReason::kContextFull;
+    result["truncated"] = finish.was_shifted || finish.reason == engine::FinishReason::kContextFull;
     result["stop_type"] = stop_type(finish.reason);
     result["stopping_word"] = finish.reason == engine::FinishReason::kStopString ? finish.detail : "";
-    result["tokens_cached"] = finish.num_prompt_tokens + std::max(0, finish.num_generated_tokens - 1);
+    result["tokens_cached"] = count_held_tokens(service_, completion.request.options, finish);
     result["timings"] = timings_json(finish);
     if (kept_fields_.empty()) return result;
     Json kept = Json::object();

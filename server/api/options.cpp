@@ -5,6 +5,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "engine/slots.h"
 #include "server/api/adapters.h"
 #include "server/api/answer_format.h"
 #include "server/api/prompts.h"
@@ -167,6 +168,19 @@ int read_max_new_tokens(const Field& field, int fallback) {
   return static_cast<int>(std::clamp<int64_t>(count, -1, std::numeric_limits<int>::max()));
 }
 
+// Each of these is checked only where it can have an effect. Elsewhere clients may send anything for it.
+void read_slot_and_shift(const Service& service, const Field& body, engine::Request& options) {
+  constexpr int kMaxInt = std::numeric_limits<int>::max();
+  if (const Field id = body["id_slot"]) {
+    const bool is_plain = id.json().is_number_unsigned() && id.json().get<uint64_t>() <= kMaxInt;
+    if (is_plain || !service.settings.slot_folder.empty()) options.slot_id = id.integer_or(engine::kAnySlot, -1);
+  }
+  if (!options.shifts_context) return;
+  options.num_kept_tokens = body["n_keep"].integer_or(options.num_kept_tokens, -1);
+  options.num_discarded_tokens = body["n_discard"].integer_or(0, 0);
+  if (const Field length = body["n_predict"]; length && length.json() == -2) options.shifts_context = false;
+}
+
 void read_plain_shape(const Service& service, const Field& body, CompletionRequest& request) {
   const auto read_limit = [&body](const char* name) {
     return static_cast<int>(std::clamp(body[name].number_or(0, -kMaxFloat, kMaxFloat), 0.0F, 1e9F));
@@ -184,6 +198,8 @@ CompletionRequest default_options(const Service& service) {
   request.options.max_new_tokens = defaults.max_new_tokens;
   request.options.cache_prompt = defaults.cache_prompt;
   request.options.adapter_scales = service.adapters->own_scales();
+  request.options.shifts_context = defaults.shifts_context;
+  request.options.num_kept_tokens = defaults.num_kept_tokens;
   engine::SamplingParams& sampling = request.options.sampling;
   sampling.temperature = defaults.temperature.value_or(sampling.temperature);
   sampling.top_k = defaults.top_k.value_or(sampling.top_k);
@@ -220,6 +236,7 @@ CompletionRequest read_options(const Service& service, const Field& body, RouteK
   options.ignore_end_tokens = body["ignore_eos"].boolean_or(false);
   options.cache_prompt = body["cache_prompt"].boolean_or(options.cache_prompt);
   options.adapter_scales = service.adapters->scales_for(body);
+  read_slot_and_shift(service, body, options);
   const int num_probs = body["n_probs"].integer_or(0, 0, kernels::kMaxTopLogprobs);
   options.num_top_logprobs = num_probs > 0 ? num_probs : -1;
   if (!is_chat(kind)) read_plain_shape(service, body, request);

@@ -85,6 +85,8 @@ Json settings_json(const CompletionRequest& request) {
           {"stop", options.stop_strings},
           {"n_predict", options.max_new_tokens},
           {"max_tokens", options.max_new_tokens},
+          {"n_keep", options.num_kept_tokens},
+          {"n_discard", options.num_discarded_tokens},
           {"ignore_eos", options.ignore_end_tokens},
           {"n_probs", std::max(0, options.num_top_logprobs)},
           {"cache_prompt", options.cache_prompt},

@@ -31,6 +31,9 @@ constexpr auto kDialectRoutes = std::to_array<Route>({
     {"POST", "/reranking", post_rerank},
     {"POST", "/v1/rerank", post_rerank},
     {"POST", "/v1/reranking", post_rerank},
+    {"GET", "/slots", get_slots},
+    {.method = "POST", .path = "/slots/{id}", .serve = post_slot_action, .needs_body = false},
+    {"POST", "/v1/systemone", post_decisions},
     {"POST", "/v1/completions", post_text_completions},
     {"POST", "/v1/chat/completions", post_chat_completions},
     {"POST", "/v1/chat", post_chat_completions},
@@ -55,6 +58,7 @@ void merge_extra_params(Json& body) {
 
 Json parse_body(const Route& route, const http::Request& request) {
   if (request.method == "GET") return nullptr;
+  if (request.body.empty() && !route.needs_body) return Json::object();
   Json body = parse_json(request.body);
   if (route.takes_list ? !body.is_array() : !body.is_object()) {
     throw ApiError(400, std::string("The request body must be a JSON ") + (route.takes_list ? "array" : "object"));

@@ -21,11 +21,12 @@ struct Call {
 
 struct Route {
   std::string_view method;
-  std::string_view path;
+  std::string_view path;  // one that ends in {id} takes any last segment
   http::Reply (*serve)(const Call&);
   bool needs_key = true;
   bool takes_extra_params = false;  // an object of llama-server's fields, which count as the body's own
   bool takes_list = false;          // as its body, in place of an object
+  bool needs_body = true;           // of a POST
 };
 
 // Those that generate, tokenize or describe the model.
@@ -57,6 +58,13 @@ http::Reply post_native_embeddings(const Call& call);
 
 // rerank.cpp
 http::Reply post_rerank(const Call& call);
+
+// slots.cpp
+http::Reply get_slots(const Call& call);
+http::Reply post_slot_action(const Call& call);
+
+// decisions.cpp
+http::Reply post_decisions(const Call& call);
 
 // model_info.cpp
 http::Reply get_props(const Call& call);

@@ -4,6 +4,8 @@
 
 #include "config/server_flags.h"
 #include "engine/loaded_model.h"
+#include "engine/slots.h"
+#include "engine/slots/storage.h"
 #include "server/api/service.h"
 #include "server/chat/chat_template.h"
 #include "server/cli/commands.h"
@@ -54,11 +56,14 @@ int serve(config::EngineSettings engine_settings, const config::ServerSettings& 
   server::Supervisor supervisor(front, log, std::chrono::seconds(settings.drain_seconds));
 
   fetch_if_named(engine_settings, health, log);
+  const auto slot_storage =
+      settings.slot_folder.empty() ? nullptr : engine::open_slot_storage(settings.slot_folder, engine_settings);
   const auto model = engine::load_model(
       engine_settings, engine::LoadOptions{.find_drafter = speculative::find_drafter,
                                            .on_progress = [&health](double share) { health.note_progress(share); }});
   health.note_progress(1);
   engine = engine::start_engine(model, on_device_failure, speculative::prepare_drafting(*model, engine_settings.draft));
+  if (slot_storage && engine->slots() != nullptr) engine->slots()->use_storage(slot_storage);
   service.emplace(*engine, engine_settings, settings);
   front.router.start_serving(*service);
   return supervisor.wait_for_end();

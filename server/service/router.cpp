@@ -22,12 +22,18 @@ constexpr auto kHealthRoutes = std::to_array<Route>({
     {"GET", "/v1/health", get_health, false},
 });
 
+bool is_path_of(const Route& route, std::string_view path) {
+  if (!route.path.ends_with("{id}")) return route.path == path;
+  const std::string_view folder = route.path.substr(0, route.path.rfind('/') + 1);
+  return path.starts_with(folder) && path.find('/', folder.size()) == std::string_view::npos;
+}
+
 // If the path has no route for the method, it is one for another.
 const Route* find_route(std::string_view method, std::string_view path) {
   const Route* found = nullptr;
   for (const auto routes : {std::span<const Route>(kHealthRoutes), dialect_routes(), monitor::monitor_routes()}) {
     for (const Route& route : routes) {
-      if (route.path == path && (found == nullptr || route.method == method)) found = &route;
+      if (is_path_of(route, path) && (found == nullptr || route.method == method)) found = &route;
     }
   }
   return found;

@@ -38,6 +38,7 @@ void on_signal(int signal) {
 void install_handlers() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, on_signal);
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // a slot that is past the limit on files fails only its own save
 }
 
 void request_stop(int exit_status) {

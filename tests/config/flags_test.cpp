@@ -254,7 +254,7 @@ TEST_CASE("an error names the flag as it is typed") {
       {"--mmproj a", "--mmproj is not supported"},
       {"--embd-gemma-default", "--embd-gemma-default is not supported"},
       {"-nkvo", "-nkvo is not supported"},
-      {"--no-context-shift --context-shift", "--context-shift is not supported"},
+      {"-kvo -nkvo", "-nkvo is not supported"},
       {"--dry-multiplier 0.8", "--dry-multiplier is not supported"},
   }));
   const std::string error = Parsed(line).error;

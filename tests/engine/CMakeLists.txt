@@ -10,4 +10,5 @@ outrider_test(engine_test
 
 outrider_test(scheduler_test
   SOURCES scheduler_cache_test.cpp scheduler_constraint_test.cpp scheduler_governor_test.cpp scheduler_test.cpp
+          slots_test.cpp
   LIBRARIES outrider_engine_fakes)

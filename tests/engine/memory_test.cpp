@@ -87,11 +87,11 @@ TEST_CASE("a pool hands out its lowest free item, backed, and grows in large ste
   CHECK(backed_bytes == kItems * kItemBytes);
 }
 
-TEST_CASE("a pool that has grown ahead does not grow while those items are taken") {
+TEST_CASE("a pool that can hold some items does not grow while they are taken") {
   FakeGpu backend;
   Ledger ledger;
   ItemPool pool({1000, 1, 4 * kMebibyte}, Purpose::kKvCache, backend, ledger);
-  pool.grow_ahead(40);
+  REQUIRE(pool.can_hold(40));
   for (int i = 0; i < 40; ++i) CHECK(pool.allocate() == i);
   CHECK(bytes_by_purpose(ledger)["kv_cache"] == 160 * kMebibyte);
 }

@@ -145,7 +145,7 @@ TEST_CASE("where memory is denied, snapshots give way, and then a request waits 
     rig.loop.advance();
   }
   rig.backend.max_held_bytes = 6 * kLargeItemBytes;
-  rig.caches.slots.grow_ahead(1);
+  REQUIRE(rig.caches.slots.can_hold(1));
   REQUIRE(rig.caches.snapshots.can_hold(3));
   const Client& fitting = rig.submit(plain_request(300, 5));
   rig.run_until_idle();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <stdexcept>
 #include <utility>
@@ -34,11 +35,16 @@ FakeGpu& prepared(FakeGpu& backend, const RigSettings& settings) {
   return backend;
 }
 
-kernels::SampleRequest sample_request(const Request& request, const std::vector<TokenId>& tokens) {
+uint64_t hash_of(const std::vector<TokenId>& tokens) {
+  return std::accumulate(tokens.begin(), tokens.end(), uint64_t{0}, extend_hash);
+}
+
+kernels::SampleRequest sample_request(const Request& request, const std::vector<TokenId>& tokens,
+                                      const std::vector<TokenId>& generated) {
   const SamplingParams& params = request.sampling;
   kernels::SampleRequest result{{params.temperature, params.top_k, params.top_p, params.min_p, params.repeat_penalty,
                                  params.frequency_penalty, params.presence_penalty, params.seed.value(),
-                                 static_cast<uint32_t>(tokens.size() - request.prompt.size())}};
+                                 static_cast<uint32_t>(generated.size())}};
   for (TokenId token = 0; token < kToyVocabSize; ++token) result.adjustments.push_back({token});
   for (const auto& [token, bias] : params.logit_bias) result.adjustments[token].bias += bias;
   for (const TokenId token : end_tokens(request)) {
@@ -48,7 +54,7 @@ kernels::SampleRequest sample_request(const Request& request, const std::vector<
   for (const TokenId token : std::span(tokens).last(window)) ++result.adjustments[token].count;
   if (request.constraint) {
     const std::unique_ptr<TokenConstraint> constraint = request.constraint->start();
-    for (const TokenId token : std::span(tokens).subspan(request.prompt.size())) {
+    for (const TokenId token : generated) {
       expect(constraint->accept(token), "the constraint accepts what it allowed");
     }
     result.allowed.resize(kernels::mask_words(kToyVocabSize));
@@ -177,14 +183,21 @@ std::vector<TokenId> SchedulerRig::expected_tokens(const Request& request) const
   sampler.prepare({.max_rows = 1, .max_runs = 1, .max_outputs = 1, .vocab_size = kToyVocabSize}, nullptr);
   sampler.set_step({{{1}}, {0}, {0}, {0}});
   std::vector<TokenId> tokens = request.prompt;
-  uint64_t hash = 0;
-  for (const TokenId token : tokens) hash = extend_hash(hash, token);
+  uint64_t hash = hash_of(tokens);
   std::vector<TokenId> generated;
   std::string text;
-  while (std::ssize(generated) != request.max_new_tokens && std::ssize(tokens) < settings.context_tokens) {
+  while (std::ssize(generated) != request.max_new_tokens) {
+    if (std::ssize(tokens) == settings.context_tokens) {
+      if (!request.shifts_context) break;
+      const ContextShift shift(request, static_cast<int>(request.prompt.size()), settings.context_tokens,
+                               /*adds_bos=*/false);
+      const auto first_discarded = tokens.begin() + shift.num_kept_tokens;
+      tokens.erase(first_discarded, first_discarded + shift.num_discarded_tokens);
+      hash = hash_of(tokens);
+    }
     std::vector<float> logits(kToyVocabSize);
     write_logits(hash, logits.data());
-    sampler.sample(logits.data(), std::vector{sample_request(request, tokens)});
+    sampler.sample(logits.data(), std::vector{sample_request(request, tokens, generated)});
     const TokenId token = sampler.collect().front().chosen.token;
     tokens.push_back(token);
     generated.push_back(token);

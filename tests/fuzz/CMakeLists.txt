@@ -19,6 +19,7 @@ target_link_libraries(outrider_replay PRIVATE outrider_options)
 
 outrider_fuzzer(gguf outrider_engine)
 outrider_fuzzer(safetensors outrider_engine)
+outrider_fuzzer(slot_file outrider_slot_file)
 outrider_fuzzer(tokenizers outrider_text)
 outrider_fuzzer(jinja outrider_chat nlohmann_json::nlohmann_json)
 outrider_fuzzer(tool_calls outrider_chat nlohmann_json::nlohmann_json)

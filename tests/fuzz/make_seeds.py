@@ -192,6 +192,7 @@ def requests() -> Seeds:
         ("/v1/embeddings", {"input": [TEXT, [1, 2]], "dimensions": 3, "encoding_format": "base64"}),
         ("/embedding", {"content": TEXT, "embd_normalize": 3}),
         ("/rerank", {"query": "{document}", "documents": [TEXT, {"text": "b"}], "top_n": 1, "return_documents": True}),
+        ("/v1/systemone", {"state": 1, "questions": {"q": {"type": "score", "instructions": "", "criteria": [1, 2]}}}),
         ("/tokenize", {"content": TEXT, "with_pieces": True}),
         ("/detokenize", {"tokens": [1, 200, 260]}),
     ]
@@ -199,6 +200,12 @@ def requests() -> Seeds:
     for path, body in bodies:
         for stream in (False, True):
             yield [path, sampling | body | {"stream": stream}, reply]
+
+
+def slot_file() -> Seeds:
+    saved = (Path(__file__).parent.parent / "client" / "slot-v1.bin").read_bytes()
+    yield [saved]
+    yield [saved[16 : 16 + struct.unpack_from("<I", saved, 12)[0]]]
 
 
 def settings() -> Seeds:
@@ -216,7 +223,7 @@ def as_bytes(part: Any) -> bytes:
 
 
 if __name__ == "__main__":
-    for target in (gguf, safetensors, tokenizers, jinja, tool_calls, grammars, http, requests, settings):
+    for target in (gguf, safetensors, slot_file, tokenizers, jinja, tool_calls, grammars, http, requests, settings):
         folder = Path(sys.argv[1]) / target.__name__
         folder.mkdir(parents=True, exist_ok=True)
         for number, parts in enumerate(target()):

@@ -3,11 +3,13 @@
 OUTRIDER_REAL_MODEL names a folder that holds the model, for a machine without a network.
 """
 
+import math
 import os
 
 import huggingface_hub
 import openai
 import pytest
+from decision_prompts import label_probabilities, options_of, probabilities_in, user_message
 from live_server import LiveServer
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -76,6 +78,36 @@ def test_greedy_reply_is_the_one_that_transformers_gives(server, reference):
     reply = server.post("/v1/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": 12})
     assert reply["usage"]["prompt_tokens"] == len(prompt)
     assert reply["choices"][0]["message"]["content"] == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+def test_decisions_have_the_probabilities_that_transformers_gives(server, reference, capsys):
+    import torch
+
+    model, tokenizer = reference
+    kinds = {"lighthouse": "a tower with a lamp", "castle": None, "bridge": None}
+    years = {str(year): None for year in range(1860, 1890)}
+    questions = {
+        "kind": {"type": "choice", "instructions": "What building is this about?", "criteria": kinds},
+        "year": {"type": "choice", "instructions": "When was it built?", "criteria": years},
+        "museum": {"type": "noul", "instructions": "Is it a museum today?"},
+        "age": {"type": "score", "instructions": "How old is it?", "criteria": ["new", "old", "ancient"]},
+    }
+    answers = server.post("/v1/systemone", {"state": STORY, "questions": questions})["answers"]
+    errors = []
+    for name, question in questions.items():
+        prompt = chat_tokens(tokenizer, ask(user_message(STORY, question)))
+
+        def logits_after(path, tokens, prompt=prompt):
+            with torch.no_grad():
+                return model(torch.tensor([[*prompt, *path]]), logits_to_keep=1).logits[0, -1, tokens].tolist()
+
+        labels = {option: tokenizer.encode(label) for option, label, _ in options_of(question)}
+        expected, found = label_probabilities(labels, logits_after), probabilities_in(answers[name])
+        assert found.keys() == expected.keys()
+        errors += [abs(math.log(found[option] / expected[option])) for option in expected]
+    with capsys.disabled():
+        print(f"\n{REPO}: the logarithms of {len(errors)} decisions' probabilities differ by up to {max(errors):.4f}")
+    assert max(errors) < 0.03
 
 
 @pytest.mark.parametrize(
