@@ -49,7 +49,7 @@ def position_errors(model, prompts, completions):
 def in_8_bits(values):
     """As the CPU's quantised products read their inputs."""
     groups = values.unflatten(-1, (-1, 32))
-    scales = groups.abs().amax(-1, keepdim=True) / 127
+    scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
     return ((groups / scales).round() * scales).flatten(-2)
 
 
