@@ -98,6 +98,9 @@ __global__ void __launch_bounds__(kWarps * 32)
     sincosf(static_cast<float>(planned.position) * rope.frequencies[threadIdx.x], &sine, &cosine);
     turns[threadIdx.x] = {cosine * rope.magnitude, sine * rope.magnitude};
   }
+  const float* prefetched = warp == 0 ? p.op.query_norm : warp == 1 ? p.op.key_norm : nullptr;
+  if (prefetched != nullptr)
+    prefetch_together(reinterpret_cast<const std::byte*>(prefetched), 4 * shape.head_size, lane);
   __syncthreads();
   wait_for_inputs(stamp);
   if (!is_live) return;
