@@ -1,8 +1,9 @@
 // How a run that is longer than its ring's spare room still sees its whole window.
 //
 // A ring ends up with a sequence's last ring_tokens positions. The pages that the run's first rows see, but that its
-// last rows overwrite, are "spilled": they stand in the workspace until the next op writes a ring. Their old keys are
-// copied there first, and their new ones are written there. A run of up to kInvariantRows rows spills nothing.
+// last rows overwrite, are "spilled": they stand in the workspace until the next op writes and attends to a ring. Their
+// old keys are copied there first, and their new ones are written there. A run of up to kInvariantRows rows spills
+// nothing.
 #pragma once
 
 #include <algorithm>

@@ -152,7 +152,8 @@ void add_ring_cases(std::vector<Case>& cases) {
   for (const auto& [name, layer] : layers) {
     attention.add(name + "-1300-cached", Size::kLarge, layer, after_context(1300, {1, 16, 100, 1}));
     attention.add(name + "-32-sequences", Size::kLarge, layer, crowd_script(32, 24));
-    attention.add_invariance(name, Size::kLarge, layer, 1144);
+    // The 16 rows cross a page's edge, and so does the start of their window.
+    attention.add_invariance(name, Size::kLarge, layer, layer.shape.ring_window + 120);
   }
 }
 
