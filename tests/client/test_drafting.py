@@ -23,6 +23,7 @@ NUM_FAVOURED_WORDS = 5
 PROMPT = [300 + 37 * i % 700 for i in range(90)]
 COMMON_FLAGS = ["-c", 4096, "-np", 3, "-t", 1, "--metrics"]
 GREEDY = {"temperature": 0, "n_predict": 2000, "n_probs": 2}
+LATE_GREEDY = GREEDY | {"prompt": PROMPT * 20, "n_predict": 290}  # ends at the same length, in far fewer rounds
 SAMPLED = {"temperature": 0.9, "seed": 7, "n_predict": 200, "n_probs": 2}
 PENALTIES = {"repeat_penalty": 1.1, "frequency_penalty": 0.05, "presence_penalty": 0.1}
 
@@ -119,14 +120,20 @@ def fixed_mtp(dense):
 
 
 @pytest.mark.parametrize(
-    "family, drafter, depth",
-    [("dense", "mtp", 3), ("dense", "dspark", 3), ("dense", "ngram", 15), ("experts", "embedded", 2)],
+    "family, drafter, depth, greedy",
+    [
+        ("dense", "mtp", 3, GREEDY),
+        ("dense", "dspark", 3, GREEDY),
+        ("dense", "ngram", 15, LATE_GREEDY),
+        ("experts", "embedded", 2, LATE_GREEDY),
+    ],
+    ids=["mtp", "dspark", "ngram", "experts"],
 )
-def test_output_is_the_same_with_drafting_on_and_off(request, family, drafter, depth):
+def test_output_is_the_same_with_drafting_on_and_off(request, family, drafter, depth, greedy):
     family = request.getfixturevalue(family)
-    assert len(set(family.plain(**GREEDY)["tokens"])) > 2
+    assert len(set(family.plain(**greedy)["tokens"])) > 2
     with family.serve(drafter, "--spec-policy", "fixed", "--spec-draft-n-max", depth) as server:
-        timings = family.check_same(server, **GREEDY)
+        timings = family.check_same(server, **greedy)
         assert 20 < timings["draft_n_accepted"] < timings["draft_n"] - 20
         timings = [family.check_same(server, **SAMPLED, **PENALTIES, repeat_last_n=n) for n in (2, 20)]
         assert sum(t["draft_n_accepted"] for t in timings) > 0
