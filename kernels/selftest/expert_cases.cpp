@@ -161,8 +161,8 @@ void add_expert_cases(std::vector<Case>& cases) {
     add(name, size, tested);
   };
   add_biased("biased", Size::kSmall, {{96, 5, 2, 40, 0}, kF16, kF16, few_sizes()});
-  add_biased("biased-replayed", Size::kSmall, {{320, 8, 4, 96, 0}, kQ8_0, kQ8_0, replayed_sizes()});
-  add_biased("biased-gpt-oss-20b", Size::kLarge, {{2880, 32, 4, 2880, 0}, kQ4_0, kQ4_0, model_sizes()});
+  add_biased("biased-replayed", Size::kSmall, {{320, 8, 4, 96, 0}, kMXFP4, kMXFP4, replayed_sizes()});
+  add_biased("biased-gpt-oss-20b", Size::kLarge, {{2880, 32, 4, 2880, 0}, kMXFP4, kMXFP4, model_sizes()});
   const auto add_branch = [&](const std::string& name, Size size, ExpertsCase tested) {
     tested.activation = Activation::kGelu;
     tested.is_a_branch = true;

@@ -15,13 +15,25 @@ class Family:
     shape: str
     published_template: str
     end_words: tuple[str, ...]  # the last ends a call
-    inner_word: str
+    thought_words: tuple[str, str]  # that open and close a thought
     num_bos: int
 
 
 FAMILIES = [
-    Family("gemma4-tiny", "google-gemma-4-31B-it", ("<eos>", "<turn|>", "<|tool_response>"), "<channel|>", 1),
-    Family("gpt-oss-tiny", "openai-gpt-oss-120b", ("<|endoftext|>", "<|return|>", "<|call|>"), "<|end|>", 0),
+    Family(
+        "gemma4-tiny",
+        "google-gemma-4-31B-it",
+        ("<eos>", "<turn|>", "<|tool_response>"),
+        ("<|channel>", "<channel|>"),
+        1,
+    ),
+    Family(
+        "gpt-oss-tiny",
+        "openai-gpt-oss-120b",
+        ("<|endoftext|>", "<|return|>", "<|call|>"),
+        ("<|channel|>", "<|end|>"),
+        0,
+    ),
 ]
 
 
@@ -49,7 +61,7 @@ def chat(server, messages, favoured_words, **fields):
 
 def test_only_the_familys_end_tokens_end_a_reply(served):
     family, server = served
-    for word in (*family.end_words, family.inner_word):
+    for word in (*family.end_words, *family.thought_words):
         body = {"prompt": " a", "n_predict": 3, "temperature": 0, "logit_bias": [[token_of(server, word), 200]]}
         assert server.post("/completion", body)["stop_type"] == ("eos" if word in family.end_words else "limit"), word
 
@@ -66,14 +78,18 @@ def test_a_chat_has_the_tokens_of_its_template_and_no_second_bos(served):
 def test_a_tool_loop_reasons_calls_and_reuses_its_prompt(served):
     family, server = served
     fields = {"tools": TOOLS, "reasoning_budget_tokens": 3, "chat_template_kwargs": {"enable_thinking": True}}
-    opening = "<|channel>" if family.num_bos else "<|channel|>"
     first = chat(
-        server, [QUESTION], [opening, family.end_words[-1]], tool_choice="required", parallel_tool_calls=False, **fields
+        server,
+        [QUESTION],
+        [family.thought_words[0], family.end_words[-1]],
+        tool_choice="required",
+        parallel_tool_calls=False,
+        **fields,
     )
     message = first["choices"][0]["message"]
     (call,) = message["tool_calls"]
     assert first["choices"][0]["finish_reason"] == "tool_calls" and not message["content"]
-    assert call["function"]["name"] == "weather"
+    assert message["reasoning_content"] and call["function"]["name"] == "weather"
     assert_fits_schema(call["function"]["arguments"])
 
     messages = [QUESTION, message, {"role": "tool", "tool_call_id": call["id"], "content": "7 mm"}]
