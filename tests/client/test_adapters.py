@@ -137,6 +137,7 @@ def test_drafting_changes_nothing(model, adapters, adapted):
     with LiveServer("-m", model, *FLAGS, *flags, "--spec-type", "ngram-simple", "--spec-policy", "fixed") as drafting:
         assert [adapter["scale"] for adapter in drafting.get("/lora-adapters")] == [0, 0]
         fields = {"lora": scales(1, -1), "n_predict": 60, "n_probs": 2, "logit_bias": [[300, 30], [301, 30]]}
+        fields |= {"temperature": 2, "top_k": 2, "seed": 1}  # so that only some drafts stand
         reply = complete(drafting, **fields)
     assert 0 < reply["timings"]["draft_n_accepted"] < reply["timings"]["draft_n"]
     assert reply["completion_probabilities"] == answer(adapted, **fields)
