@@ -115,7 +115,7 @@ void AdapterSet::add_pair(const std::string& target, AdapterPair pair, const Mod
   };
   if (target == "token_embd.weight") {
     place(model.embedding, kTable, {model.vocab_size, model.width, 1, 0, /*is_table=*/true}, model.width);
-  } else if (target == "output.weight") {
+  } else if (target == "output.weight" && !model.encoder) {
     place(model.head.matrix, 0, {model.width, model.vocab_size}, model.vocab_size);
   } else if (const TensorInfo* tensor = base.find_tensor(target); tensor != nullptr && can_be_adapted(target)) {
     // One tensor may be several parts, as a fused gate and up is.

@@ -169,6 +169,7 @@ class PeftConverter {
 }  // namespace
 
 AdapterFile open_peft_folder(const std::filesystem::path& folder, const ModelDescription& model) {
+  if (model.encoder) throw ModelError("an encoder's adapter must be a GGUF file");
   const PeftConfig config = in_member(kPeftConfigFile, [&] { return read_peft_config(folder / kPeftConfigFile); });
   AdapterFile adapter{.is_rank_stabilized = config.is_rank_stabilized, .has_rows_for_tokens = false};
   auto contents = std::make_unique<IndexedModel>(folder, Metadata());

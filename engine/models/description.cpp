@@ -111,9 +111,7 @@ void refuse_unused_tensors(const ModelFile& file, const HeaderReader& header, in
   }
 }
 
-}  // namespace
-
-ModelDescription describe_model(const ModelFile& file, const config::ModelSettings& settings) {
+ModelDescription describe_network(const ModelFile& file, const config::ModelSettings& settings) {
   const Family& family = find_family(file.metadata());
   ModelDescription model{.architecture = std::string(family.architecture)};
   HeaderReader header(file, model, settings);
@@ -148,6 +146,13 @@ ModelDescription describe_model(const ModelFile& file, const config::ModelSettin
   describe_pooling(file, header);
 
   refuse_unused_tensors(file, header, num_layers, num_blocks);
+  return model;
+}
+
+}  // namespace
+
+ModelDescription describe_model(const ModelFile& file, const config::ModelSettings& settings) {
+  ModelDescription model = describe_network(file, settings);
   if (!settings.adapters.empty()) model.adapters = std::make_shared<AdapterSet>(settings.adapters, file, model);
   return model;
 }

@@ -133,6 +133,7 @@ class RateBench {
   Request random_request(int prompt_tokens, int num_predict) {
     Request request{
         .max_new_tokens = num_predict, .sampling = bench_sampling(), .ignore_end_tokens = true, .cache_prompt = false};
+    for (const config::AdapterSetting& adapter : model_.info.adapters) request.adapter_scales.push_back(adapter.scale);
     std::uniform_int_distribution<TokenId> any_token(0, model_.info.vocab_size - 1);
     for (int i = 0; i < prompt_tokens; ++i) request.prompt.push_back(any_token(random_));
     return request;

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tiny_encoder
 from live_server import BINARY, LiveServer
 from make_adapter import ALL_TARGETS, random_adapter
 from synthetic.container import float_tensor, write_gguf
@@ -157,6 +158,22 @@ def test_a_saved_sequence_keeps_to_its_adapters_contents(model, adapters, tmp_pa
         second.post("/slots/0?action=restore", {"filename": "saved"})
         assert num_cached(second, scales(0, 1)) >= 64
         assert num_cached(second, scales(1, 0)) == 0
+
+
+def test_an_encoders_adapter_gives_what_merging_it_would(tmp_path, monkeypatch):
+    encoder = tiny_encoder.write_encoder(tmp_path / "encoder.gguf")
+    keys, tensors = random_adapter(encoder, rank=3, targets=ALL_TARGETS)
+    write_gguf(tmp_path / "a.gguf", keys, tensors)
+    flags = ["--embeddings", "--pooling", "mean", "-t", 1, "--lora", tmp_path / "a.gguf"]
+    with LiveServer("-m", encoder, *flags) as live:
+        reply = live.post("/v1/embeddings", {"input": "a cab", "embd_normalize": -1})
+    served = pytest.approx(reply["data"][0]["embedding"], abs=0.01)
+    assert tiny_encoder.hidden_rows("a cab").mean(0).tolist() != served
+    for a, b in zip(tensors[::2], tensors[1::2], strict=True):
+        name, (down,), (up,) = a.name.removesuffix(".lora_a"), a.chunks(), b.chunks()
+        term = keys["adapter.lora.alpha"] / 3 * (down @ up.T if name == "token_embd.weight" else up @ down)
+        monkeypatch.setitem(tiny_encoder.WEIGHTS, name, tiny_encoder.WEIGHTS[name] + term)
+    assert tiny_encoder.hidden_rows("a cab").mean(0).tolist() == served
 
 
 def run_outrider(*arguments):
