@@ -48,9 +48,10 @@ foreach(TILE_ROWS 256 192 160 128 96 64 32 16 8)
 endforeach()
 
 add_library(outrider_cuda MODULE
-  ${product_kernels} attention.cu delta_decode.cu delta_prefill.cu drafting.cu encoder.cu experts.cu queue.cu repack.cu
-  adapters.cu row_ops.cu sampler.cu step_copy.cu stream.cu
-  attention_plan.cpp backend.cpp graph_cache.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp step_plan.cpp)
+  ${product_kernels} chain_kernel.cu adapters.cu attention.cu delta_decode.cu delta_prefill.cu drafting.cu encoder.cu
+  experts.cu queue.cu repack.cu row_ops.cu sampler.cu step_copy.cu stream.cu
+  attention_plan.cpp backend.cpp chain.cpp graph_cache.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp
+  step_plan.cpp tuning.cpp)
 target_link_libraries(outrider_cuda PRIVATE outrider_options CUDA::cudart_static Threads::Threads)
 target_compile_options(outrider_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets;${code_options}>"

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "kernels/cuda/adapters.h"
+#include "kernels/cuda/chain.h"
 #include "kernels/cuda/graph_cache.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/region.h"
@@ -55,6 +56,8 @@ void carve_workspace(StepContext& step, int num_multiprocessors, Carver& carver)
   step.product_arrivals = carver.take<uint32_t>(size_t{4} * num_multiprocessors * kBandStrips);
   step.router_counters = carver.take<uint32_t>(num_router_counters(limits));
   step.spilled_pages = carver.take<std::byte>(spilled_pages_bytes(limits));
+  step.chain_counters = carver.take<uint32_t>(2);
+  step.chain_mailboxes = carver.take<std::byte>(size_t{2} * kMailboxBytes);
   step.scratch = carver.take<std::byte>(
       std::max({Repacker::staging_bytes(limits.max_matrix_inputs), gather_scratch_bytes(limits),
                 sizeof(float) * limits.max_rows * limits.norm_branch_width, attention_scratch_bytes(limits),
@@ -178,7 +181,7 @@ class CudaBackend final : public CudaSizes<Backend>, public LastingState {
     choose_device();
     queue_.synchronize();
     graphs_.reset(limits);
-    step_ = {.queue = &queue_, .limits = limits};
+    step_ = {.queue = &queue_, .chain = &chain_, .tuning = Tuning::from_environment(), .limits = limits};
     Carver carver(workspace);
     carve_workspace(step_, properties_.multiProcessorCount, carver);
     repacker_.emplace(device_index_, limits.max_matrix_inputs, step_.scratch);
@@ -323,6 +326,7 @@ class CudaBackend final : public CudaSizes<Backend>, public LastingState {
   cudaDeviceProp properties_;
   Queue queue_;
   StepContext step_;
+  Chain chain_{step_};
   std::optional<Repacker> repacker_;
   std::optional<Sampler> sampler_;
   PinnedBytes drafts_;

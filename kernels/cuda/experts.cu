@@ -3,8 +3,8 @@
 #include <string>
 
 #include "kernels/cuda/adapters.h"
+#include "kernels/cuda/chain.h"
 #include "kernels/cuda/device/routing.cuh"
-#include "kernels/cuda/launchers.h"
 
 namespace outrider::kernels::cuda {
 namespace {
@@ -52,7 +52,12 @@ struct RouteParams {
 template <int kLaneExperts>
 __device__ __forceinline__ void route_row(const RouteParams& p, int row, uint32_t* counters) {
   const int lane = threadIdx.x % 32;
-  const auto [expert, weight] = choose_experts<kLaneExperts>(p.router, row, p.router.num_used);
+  const int num_experts = p.router.num_experts;
+  const float* row_logits = p.scratch.logits + row * (num_experts + 1);
+  float logits[kLaneExperts];
+#pragma unroll
+  for (int i = 0; i < kLaneExperts; ++i) logits[i] = row_logits[min(i * 32 + lane, num_experts)];
+  const auto [expert, weight] = choose_experts(p.router, logits, row_logits[num_experts]);
   if (lane >= p.router.pairs_per_row) return;
   const int pair = row * p.router.pairs_per_row + lane;
   p.scratch.weights[pair] = weight;
@@ -124,7 +129,7 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
   const int tile_rows = expert_tile_rows(num_rows, shape, step.queue->target());
   const auto* input = static_cast<const __half*>(op.stream.normed.data);
 
-  const Router router{scratch.logits, op.expert_scales, shape.num_experts, shape.num_used, pairs_per_row(shape)};
+  const Router router{op.expert_scales, shape.num_experts, shape.num_used, pairs_per_row(shape)};
   const ExpertProduct gate_up{op.gate_up,     op.shared_gate_up,    input,          shape.width, scratch.work.rows,
                               scratch.hidden, hidden_stride(shape), op.gate_up_bias};
   const ExpertProduct down{op.down,         op.shared_down, scratch.hidden, hidden_stride(shape), scratch.work.pairs,
@@ -133,6 +138,7 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
   launch_product(step, *op.router, op.router_bias, op.router_input.data != nullptr ? op.router_input.data : input,
                  num_rows, {scratch.logits, shape.num_experts + 1, Epilogue::kStoreFloat});
   if (op.adapters != nullptr) launch_router_terms(step, op, scratch.logits, shape.num_experts + 1);
+  if (step.chain->try_add_experts(op, gate_up, down)) return;
   step.queue->launch(
       "route", shape.num_experts <= 256 ? route_kernel<8> : route_kernel<16>,
       {static_cast<unsigned>(ceil_div(num_rows, kRouterWarps)), kRouterThreads},

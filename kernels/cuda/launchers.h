@@ -8,13 +8,18 @@
 #include "kernels/cuda/product_params.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/step_plan.h"
+#include "kernels/cuda/tuning.h"
 #include "kernels/lasting_state.h"
 
 namespace outrider::kernels::cuda {
 
+class Chain;
+
 // What every launcher is given.
 struct StepContext {
   Queue* queue = nullptr;
+  Chain* chain = nullptr;
+  Tuning tuning;
   StepLimits limits;
   StepPlan plan{};  // on the device
   // What launches are sized for. In a step that may be replayed these are upper bounds, and the plan has the truth.
@@ -26,6 +31,8 @@ struct StepContext {
   uint32_t* product_arrivals = nullptr;
   uint32_t* router_counters = nullptr;
   std::byte* spilled_pages = nullptr;
+  uint32_t* chain_counters = nullptr;
+  std::byte* chain_mailboxes = nullptr;
 };
 
 // step_copy.cu: brings a plan from page-locked memory without leaving the compute queue for a copy engine.
@@ -87,6 +94,8 @@ inline bool only_adds(const Stream& stream) {
 void launch_embed(StepContext& step, const Matrix& table, float* residual);
 // With no addend, it only norms what the residual holds.
 void launch_norm(StepContext& step, const Stream& stream, int width, const StreamAddend& addend = {});
+// The same, never as part of a chain.
+void launch_norm_kernel(StepContext& step, const Stream& stream, int width, const StreamAddend& addend);
 size_t gather_scratch_bytes(const StepLimits& limits);
 // The same rows of every short run; with a count of 0, the step's output rows instead.
 struct RunRows {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/chain.h"
 
 namespace outrider::kernels::cuda {
 namespace {
@@ -30,11 +30,6 @@ constexpr std::array<TileKernel, 9> kTileKernels{{{8, product_kernel_for<8>},
 constexpr int kPairedSharedBytes = 108 * 1024;
 constexpr int kLightSharedBytes = 200 * 1024;
 constexpr int kHeavySharedBytes = 227 * 1024;
-// Two light blocks on a multiprocessor hide each other's latencies, and unpack faster. A smaller matrix does better
-// with one, whose ring then takes in most of its weights before the inputs are ready. Tuned on an H100.
-constexpr size_t kMinPairedMatrixBytes = size_t{32} << 20U;
-// The input rows that tiles running together may keep in the L2 cache.
-constexpr int kCachedInputBytes = 22 << 20;
 
 // Below this, a paired block's ring would be too short to stream.
 constexpr int kMinPairedSharedBytes = 80 * 1024;
@@ -85,6 +80,8 @@ CUtensorMap make_input_map(const void* input, int num_inputs, int num_rows, int 
   return map;
 }
 
+// Two light blocks on a multiprocessor hide each other's latencies, and unpack faster. A smaller matrix does better
+// with one, whose ring then takes in most of its weights before the inputs are ready.
 int max_blocks_for(const Queue& queue, int tile_rows, bool is_large) {
   const bool pairs =
       ProductGeometry{tile_rows}.is_light() && is_large && paired_shared_bytes(queue) >= kMinPairedSharedBytes;
@@ -210,11 +207,13 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     params.output_stride = output.stride;
     params.num_rows = num_rows;
     params.num_row_tiles = ceil_div(num_rows, tile_rows);
-    params.row_tiles_together = std::max(1, kCachedInputBytes / (tile_rows * spec.num_inputs * 2));
+    params.row_tiles_together = std::max(1, (step.tuning.cached_input_mib << 20) / (tile_rows * spec.num_inputs * 2));
     params.partial_sums = step.partial_sums;
     params.arrivals = step.product_arrivals;
-    const int max_blocks = max_blocks_for(*step.queue, tile_rows, packed(matrix).num_bytes() >= kMinPairedMatrixBytes);
+    const bool is_large = packed(matrix).num_bytes() >> 20U >= static_cast<size_t>(step.tuning.paired_matrix_mib);
+    const int max_blocks = max_blocks_for(*step.queue, tile_rows, is_large);
     const int num_blocks = share_tiles(params, tile_rows, max_blocks);
+    if (num_passes(&matrix) == 1 && step.chain->try_add_product(spec, params, product_work(spec, num_rows))) return;
     if (pass == 0) step.queue->note_work(product_work(spec, num_rows));
     launch(*step.queue, spec, params, tile_rows, num_blocks);
   }

@@ -10,7 +10,7 @@ namespace outrider::kernels::cuda {
 namespace {
 
 constexpr size_t kMaxStamps = 1 << 17;
-constexpr size_t kStampBytes = kMaxStamps * 2 * sizeof(uint64_t);  // a start and an end each
+constexpr size_t kStampBytes = kMaxStamps * kStampWords * sizeof(uint64_t);
 
 __global__ void stamp_kernel(int /*unused*/, uint64_t* stamp) { wait_for_inputs(stamp); }
 
@@ -45,12 +45,16 @@ void Queue::configure(const void* kernel) {
 
 void Queue::launch_untyped(std::string_view name, const void* kernel, const LaunchShape& shape, const void* params) {
   const KernelWork work = std::exchange(next_work_, {});
+  std::vector<KernelTime> phases = std::exchange(next_phases_, {});
+  if (phases.empty() && is_profiling()) {
+    phases.push_back({.name = std::string(name), .num_bytes = work.num_bytes, .num_flops = work.num_flops});
+  }
   launch_deferred();
   configure(kernel);
   uint64_t* stamp = nullptr;
-  if (is_profiling() && stamped_.size() < kMaxStamps) {
-    stamp = stamps_.get() + 2 * stamped_.size();
-    stamped_.push_back({.name = std::string(name), .num_bytes = work.num_bytes, .num_flops = work.num_flops});
+  if (is_profiling() && stamped_.size() + phases.size() <= kMaxStamps) {
+    stamp = stamps_.get() + kStampWords * stamped_.size();
+    stamped_.insert(stamped_.end(), phases.begin(), phases.end());
   }
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -65,7 +69,7 @@ void Queue::launch_untyped(std::string_view name, const void* kernel, const Laun
   const cudaError_t status = cudaLaunchKernelExC(&config, kernel, arguments);
   if (status != cudaSuccess) check(status, ("launching the kernel " + std::string(name)).c_str());
   may_overlap_ = true;
-  ++num_launches_;
+  num_launches_ += std::max<size_t>(1, phases.size());
 }
 
 void Queue::defer(std::function<void()> launch) {
@@ -96,7 +100,7 @@ OwnedGraph Queue::record(const std::function<void()>& ops) {
     ops();
     fence();
   } catch (...) {
-    drop_deferred();
+    deferred_ = nullptr;
     if (cudaStreamEndCapture(stream(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
     throw;
   }
@@ -127,7 +131,7 @@ std::vector<KernelTime> Queue::profile(const std::function<void()>& work) {
     throw;
   }
   const auto owner = std::move(stamps_);
-  std::vector<uint64_t> stamps(2 * stamped_.size());
+  std::vector<uint64_t> stamps(kStampWords * stamped_.size());
   check(cudaMemcpy(stamps.data(), device_stamps, stamps.size() * sizeof(uint64_t), cudaMemcpyDeviceToHost),
         "reading the profile");
 
@@ -135,12 +139,12 @@ std::vector<KernelTime> Queue::profile(const std::function<void()>& work) {
   const auto seconds_between = [](uint64_t from, uint64_t to) { return static_cast<int64_t>(to - from) * 1e-9; };
   for (size_t i = 0; i + 1 < stamped_.size(); ++i) {
     if (stamped_[i].name.empty()) continue;
-    const uint64_t end = stamps[2 * i + 1];
-    const uint64_t next_start = stamps[2 * i + 2];
+    const uint64_t end = stamps[kStampWords * i + 1];
+    const uint64_t next_start = stamps[kStampWords * (i + 1)];
     KernelTime& time = by_name[stamped_[i].name];
     time.name = stamped_[i].name;
     time.num_launches += 1;
-    time.seconds += seconds_between(stamps[2 * i], next_start);
+    time.seconds += seconds_between(stamps[kStampWords * i], next_start);
     if (end != 0) time.idle_seconds += seconds_between(end, next_start);
     time.num_bytes += stamped_[i].num_bytes;
     time.num_flops += stamped_[i].num_flops;

@@ -43,10 +43,10 @@ class Queue {
     launch_untyped(name, reinterpret_cast<const void*>(kernel), shape, &params);
   }
 
-  // Holds a launch back until anything else is queued, so that the next op may take its work over instead.
+  // Holds a launch back until anything else is queued, so that later ops may still join it.
   void defer(std::function<void()> launch);
   [[nodiscard]] bool has_deferred() const { return deferred_ != nullptr; }
-  void drop_deferred() { deferred_ = nullptr; }
+  void launch_deferred();
 
   // The next kernel starts only when everything before it has ended.
   void fence();
@@ -62,11 +62,12 @@ class Queue {
   [[nodiscard]] bool is_profiling() const { return stamps_ != nullptr; }
   // For the profile of the next launch.
   void note_work(KernelWork work) { next_work_ = work; }
+  // The next launch stands for all of these, and has a stamp for each.
+  void note_phases(std::vector<KernelTime> phases) { next_phases_ = std::move(phases); }
 
  private:
   void launch_untyped(std::string_view name, const void* kernel, const LaunchShape& shape, const void* params);
   void configure(const void* kernel);
-  void launch_deferred();
 
   OwnedStream stream_;
   int num_multiprocessors_;
@@ -78,6 +79,7 @@ class Queue {
   Owner<uint64_t*, cudaFree> stamps_;
   std::vector<KernelTime> stamped_;  // nameless for a stamp that only ends the previous kernel's time
   KernelWork next_work_;
+  std::vector<KernelTime> next_phases_;
   std::function<void()> deferred_;
 };
 

@@ -1,9 +1,9 @@
 // The kernels that work on whole rows of the residual stream: embedding, adding experts, the norm, picking outputs.
 #include <string>
 
+#include "kernels/cuda/chain.h"
 #include "kernels/cuda/device/embedding.cuh"
 #include "kernels/cuda/device/norm.cuh"
-#include "kernels/cuda/launchers.h"
 
 namespace outrider::kernels::cuda {
 namespace {
@@ -57,26 +57,6 @@ __device__ __forceinline__ void add_experts(RowShare<kVectors>& row, const Exper
   }
 }
 
-// Adds what an op has brought, with everything that Stream can ask for.
-template <int kVectors>
-__device__ __forceinline__ void add_branch(RowShare<kVectors>& row, const NormParams& p,
-                                           const RowShare<kVectors>& branch_weights, float scale) {
-  __shared__ float scratch[kNormWarps];
-  const float* rows = p.addend.rows;
-  auto branch = RowShare<kVectors>::read(rows + static_cast<size_t>(blockIdx.x) * p.width, rows ? p.width : 0);
-  add_experts(branch, p.addend.experts, p.width);
-  const float gain = p.stream.gain;
-#pragma unroll
-  for (float4& b : branch.vectors) b = {b.x * gain, b.y * gain, b.z * gain, b.w * gain};
-  if (p.stream.branch_norm != nullptr) branch.normalize(branch_weights, p.width, p.stream.epsilon, scratch);
-#pragma unroll
-  for (int i = 0; i < kVectors; ++i) {
-    const float4 v = row.vectors[i];
-    const float4 b = branch.vectors[i];
-    row.vectors[i] = {(v.x + b.x) * scale, (v.y + b.y) * scale, (v.z + b.z) * scale, (v.w + b.w) * scale};
-  }
-}
-
 enum class Adding { kNothing, kExperts, kBranch };
 
 // A block holds one row. The usual sizes keep to few registers, so as to fit beside two blocks of a product.
@@ -97,8 +77,14 @@ __global__ void __maxnreg__(kAdding != Adding::kBranch && kVectors <= (kAdding =
   float* residual = stream.residual + static_cast<size_t>(blockIdx.x) * p.width;
   Row row = Row::read(residual, kAdding == Adding::kBranch && p.addend.replaces ? 0 : p.width);
   if constexpr (kAdding == Adding::kExperts) add_experts(row, p.addend.experts, p.width);
-  if constexpr (kAdding == Adding::kBranch) add_branch(row, p, branch_weights, scale);
-  if constexpr (kAdding != Adding::kNothing) row.for_each(p.width, [&](int at, float4 v) { store(residual + at, v); });
+  if constexpr (kAdding == Adding::kBranch) {
+    __shared__ float branch_scratch[kNormWarps];
+    const float* rows = p.addend.rows;
+    Row branch = Row::read(rows + static_cast<size_t>(blockIdx.x) * p.width, rows != nullptr ? p.width : 0);
+    add_experts(branch, p.addend.experts, p.width);
+    row.add_branch(branch, stream, branch_weights, scale, p.width, branch_scratch);
+  }
+  if constexpr (kAdding != Adding::kNothing) row.write(residual, p.width);
   row.write_tap(stream, blockIdx.x, p.width);
   row.normalize(weights, p.width, stream.epsilon, scratch);
   row.write_halves(static_cast<__half*>(stream.normed.data) + static_cast<size_t>(blockIdx.x) * p.width, p.width);
@@ -144,6 +130,10 @@ void launch_embed(StepContext& step, const Matrix& table, float* residual) {
 }
 
 void launch_norm(StepContext& step, const Stream& stream, int width, const StreamAddend& addend) {
+  if (!step.chain->try_add_norm(stream, width, addend)) launch_norm_kernel(step, stream, width, addend);
+}
+
+void launch_norm_kernel(StepContext& step, const Stream& stream, int width, const StreamAddend& addend) {
   const int num_vectors = ceil_div(width, kNormThreads * 4);
   if (num_vectors > 16) {
     throw BackendError("CUDA runs models up to 16384 wide, not " + std::to_string(width) + "; use -ngl 0");

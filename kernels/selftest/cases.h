@@ -30,6 +30,7 @@ void add_attention_cases(std::vector<Case>& cases);
 void add_delta_net_cases(std::vector<Case>& cases);
 void add_expert_cases(std::vector<Case>& cases);
 void add_adapter_cases(std::vector<Case>& cases);
+void add_layer_cases(std::vector<Case>& cases);
 void add_sampling_cases(std::vector<Case>& cases);
 void add_encoder_cases(std::vector<Case>& cases);
 void add_pair_cases(std::vector<Case>& cases);

@@ -13,7 +13,7 @@ std::vector<Case> select_cases(const Options& options) {
   std::vector<Case> cases;
   for (const auto add : {add_product_cases, add_elementwise_cases, add_token_cases, add_attention_cases,
                          add_delta_net_cases, add_expert_cases, add_sampling_cases, add_pair_cases, add_draft_cases,
-                         add_verification_cases, add_encoder_cases, add_adapter_cases}) {
+                         add_verification_cases, add_encoder_cases, add_adapter_cases, add_layer_cases}) {
     add(cases);
   }
   if (const auto exact = std::ranges::find(cases, options.case_filter, &Case::name); exact != cases.end()) {

@@ -100,6 +100,10 @@ __device__ __forceinline__ void box_copy(uint32_t destination, const void* tenso
       : "memory");
 }
 
+__device__ __forceinline__ void bulk_prefetch(const void* source, int num_bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(num_bytes) : "memory");
+}
+
 __device__ __forceinline__ void prefetch_tensor_map(const void* tensor_map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(tensor_map) : "memory");
 }

@@ -113,10 +113,11 @@ class DeltaHead {
     return {decay.x * (x > 20 ? x : log1pf(expf(x))), sigmoid(beta)};
   }
 
- private:
   __device__ __forceinline__ std::byte* state() const {
     return op_.states.base + run_.slot * op_.states.stride_bytes + head_ * delta_head_bytes(op_.shape.max_drafts);
   }
+
+ private:
   __device__ __forceinline__ float4* matrix_vectors() const { return reinterpret_cast<float4*>(state()); }
   __device__ __forceinline__ const __half* input_row(int token) const {
     return static_cast<const __half*>(op_.input.data) +

@@ -35,6 +35,13 @@ __device__ __forceinline__ T uniform(T value) {
   return static_cast<T>(__shfl_sync(kAllLanes, static_cast<int>(value), 0));
 }
 
+// __syncthreads for a block's first threads. Each count has a barrier of its own.
+template <int kThreads>
+__device__ __forceinline__ void sync_first_threads() {
+  static_assert(kThreads % 128 == 0);
+  asm volatile("bar.sync %0, %1;" ::"n"(kThreads / 128), "n"(kThreads) : "memory");
+}
+
 // ---- Dependent launch ----
 //
 // A kernel starts while earlier ones still run. Before wait_for_inputs it may read only what no kernel of this step
@@ -44,6 +51,8 @@ __device__ __forceinline__ T uniform(T value) {
 __device__ __forceinline__ void let_next_kernel_start() {
   if constexpr (target().overlaps_launches()) asm volatile("griddepcontrol.launch_dependents;");
 }
+
+inline constexpr int kStampWords = 2;  // a start and an end
 
 __device__ __forceinline__ uint64_t now_in_nanoseconds() {
   uint64_t nanoseconds;

@@ -39,7 +39,7 @@ struct RowShare {
     for (const float4& v : vectors) squares = fmaf(v.w, v.w, fmaf(v.z, v.z, fmaf(v.y, v.y, fmaf(v.x, v.x, squares))));
     squares = lanes_sum(squares);
     if (threadIdx.x % 32 == 0) scratch[threadIdx.x / 32] = squares;
-    asm volatile("bar.sync 1, %0;" ::"n"(kNormThreads) : "memory");
+    sync_first_threads<kNormThreads>();
     float sum = 0;
 #pragma unroll
     for (int warp = 0; warp < kNormWarps; ++warp) sum += scratch[warp];
@@ -50,6 +50,26 @@ struct RowShare {
       const float4 w = weights.vectors[i];
       vectors[i] = {v.x * scale * w.x, v.y * scale * w.y, v.z * scale * w.z, v.w * scale * w.w};
     }
+  }
+
+  // Adds what Stream calls b, with all that the stream asks for. `scale` is the stream's, or 1.
+  __device__ __forceinline__ void add_branch(RowShare branch, const Stream& stream, const RowShare& branch_weights,
+                                             float scale, int width, float* scratch) {
+    const float gain = stream.gain;
+#pragma unroll
+    for (float4& b : branch.vectors) b = {b.x * gain, b.y * gain, b.z * gain, b.w * gain};
+    if (stream.branch_norm != nullptr) branch.normalize(branch_weights, width, stream.epsilon, scratch);
+    const auto add = [&](float value, float addend) { return __fadd_rn(value, addend) * scale; };
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      const float4 v = vectors[i];
+      const float4 b = branch.vectors[i];
+      vectors[i] = {add(v.x, b.x), add(v.y, b.y), add(v.z, b.z), add(v.w, b.w)};
+    }
+  }
+
+  __device__ __forceinline__ void write(float* row, int width) const {
+    for_each(width, [&](int at, float4 v) { store(row + at, v); });
   }
 
   __device__ __forceinline__ void write_halves(__half* row, int width) const {

@@ -1,0 +1,193 @@
+// The kernel that runs a chain; chain.h says what for. Its blocks wait for one another, so each needs a multiprocessor.
+#include "kernels/cuda/device/chain_fetcher.cuh"
+#include "kernels/cuda/device/chain_products.cuh"
+#include "kernels/cuda/device/delta_decode.cuh"
+#include "kernels/cuda/device/norm.cuh"
+
+namespace outrider::kernels::cuda {
+namespace {
+
+static_assert(sizeof(DeltaToken) <= kChainDeltaRowOffset && sizeof(DeltaShared::accepted) <= kMinChainDeltaBytes);
+
+// The computing warps.
+class ChainRunner : ChainProducts {
+ public:
+  using ChainProducts::ChainProducts;
+
+  __device__ __forceinline__ void run(uint64_t* stamp) {
+    wait_for_inputs(stamp);
+    for (int column = threadIdx.x * 4; column < p_.width; column += kChainThreads * 4) {
+      vector_copy(shared_address(residual() + column), p_.residual + column);
+    }
+    for (int i = blockIdx.x * kChainThreads + threadIdx.x; i < kMailboxBytes / 16; i += gridDim.x * kChainThreads) {
+      reinterpret_cast<uint4*>(records_.next_mailbox)[i] = {};
+    }
+#pragma unroll 1
+    for (int index = 0; index < p_.num_phases; ++index) {
+      const ChainPhase& phase = p_.phases[index];
+      if (index > 0 && stamp != nullptr && (threadIdx.x | blockIdx.x) == 0)
+        stamp[index * kStampWords] = now_in_nanoseconds();
+      if (phase.kind == PhaseKind::kNorm) {
+        if (threadIdx.x < kNormThreads && p_.width <= 2 * kNormThreads * 4) {
+          norm<2>(phase);
+        } else if (threadIdx.x < kNormThreads) {
+          norm<kMaxChainWidth / kNormThreads / 4>(phase);
+        }
+      } else if (phase.kind == PhaseKind::kDelta) {
+        if (threadIdx.x < kDeltaThreads) delta(phase);
+      } else {
+        multiply(index);
+      }
+      wait_for_copies();
+      sync_first_threads<kChainThreads>();
+      // The block that is the last to have its copy of the residual is free to overwrite the original.
+      if (index == 0 && threadIdx.x == kChainThreads - 1) choose_writer();
+      if (phase.kind == PhaseKind::kNorm) write_stream(phase, index);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void choose_writer() const {
+    records_.writes_stream = count_arrival(p_.counters + 1, gridDim.x - 1) == gridDim.x - 1;
+  }
+
+  template <int kVectors>
+  __device__ __forceinline__ void norm(const ChainPhase& phase) const {
+    using Row = RowShare<kVectors>;
+    const Stream& stream = p_.norms[phase.first];
+    const int width = p_.width;
+    const Row weights = Row::read(stream.norm_weight, width);
+    Row row;
+    if (phase.input_mail == kNoMail) {
+      row = Row::read(p_.residual, width);
+    } else {
+      const float scale = phase.has_branch && stream.scale != nullptr ? *stream.scale : 1;
+      const Row branch_weights = Row::read(stream.branch_norm, phase.has_branch && stream.branch_norm ? width : 0);
+      const Row received = receive_row<kVectors>(mail<float>(phase.input_mail));
+      row = Row::read(residual(), phase.adds_residual ? width : 0);
+      if (phase.has_branch) {
+        row.add_branch(received, stream, branch_weights, scale, width, records_.norm_scratch[0]);
+      } else {
+        row.add_branch(received, {}, {}, 1, width, nullptr);
+      }
+      row.write(residual(), width);
+    }
+    row.normalize(weights, width, stream.epsilon, records_.norm_scratch[1]);
+    row.write_halves(inputs(), round_up(width, kSpanColumns));
+  }
+
+  // After the norm's barrier. The next phase is a product, which leaves both rows alone.
+  __device__ __forceinline__ void write_stream(const ChainPhase& phase, int index) const {
+    if (index == 0 ? blockIdx.x != 0 : !records_.writes_stream) return;
+    const Stream& stream = p_.norms[phase.first];
+    for (int column = threadIdx.x * 4; column < p_.width; column += kChainThreads * 4) {
+      const auto v = load<float4>(residual() + column);
+      if (index > 0 && stream.residual != nullptr) store(stream.residual + column, v);
+      if (stream.tap.data != nullptr) {
+        store(static_cast<__half*>(stream.tap.data) + column, uint2{pack_halves(v.x, v.y), pack_halves(v.z, v.w)});
+      }
+      if (stream.normed.data != nullptr)
+        store(static_cast<__half*>(stream.normed.data) + column, load<uint2>(inputs() + column));
+    }
+  }
+
+  template <int kVectors>
+  __device__ __forceinline__ RowShare<kVectors> receive_row(const float* values) const {
+    RowShare<kVectors> row;
+    uint4 vectors[kVectors];
+    receive<float>(vectors, [&](int i) { return row.column(i) < p_.width ? values + row.column(i) : nullptr; });
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      const uint4 v = vectors[i];
+      row.vectors[i] = {__uint_as_float(v.x), __uint_as_float(v.y), __uint_as_float(v.z), __uint_as_float(v.w)};
+    }
+    return row;
+  }
+
+  // The head's inputs go to their places in a row in shared memory, and its output comes from there.
+  __device__ __forceinline__ void delta(const ChainPhase& phase) const {
+    DeltaNetOp op = p_.deltas[phase.first];
+    if (blockIdx.x >= op.shape.num_value_heads) return;
+    __half* row = inputs() + kChainDeltaRowOffset / sizeof(__half);
+    op.input.data = op.output.data = row;
+    const RunPlan run{.num_rows = 1,
+                      .first_position = records_.run.first_position,
+                      .slot = records_.run.slot,
+                      .num_accepted_drafts = records_.run.num_accepted_drafts};
+    decode_head(op, run, blockIdx.x, *reinterpret_cast<DeltaShared*>(inputs()), [&] {
+      receive_head(op.shape, DeltaHead(op, run, blockIdx.x), mail<__half>(phase.input_mail), row);
+      sync_first_threads<kDeltaThreads>();
+    });
+    if (threadIdx.x >= 32) return;
+    const int column = blockIdx.x * kDeltaHead + threadIdx.x * 4;
+    const auto output = load<uint2>(row + column);
+    if (phase.output_mail != kNoMail) {
+      post(mail<__half>(phase.output_mail) + column, output.x);
+      post(mail<__half>(phase.output_mail) + column + 2, output.y);
+    }
+    if (phase.output != nullptr) store(static_cast<__half*>(phase.output) + column, output);
+  }
+
+  __device__ __forceinline__ static void receive_head(const DeltaNetShape& shape, const DeltaHead& head,
+                                                      const __half* values, __half* row) {
+    constexpr int kVectors = (kHeadChannels + kDeltaHead) / 8;  // with z
+    const int own = threadIdx.x * 8;
+    if (threadIdx.x < kVectors) {
+      const int column = own < kHeadChannels ? head.channel(own)
+                                             : shape.conv_channels() + blockIdx.x * kDeltaHead + own - kHeadChannels;
+      uint4 vectors[1];
+      receive<__half>(vectors, [&](int) { return values + column; });
+      store(row + column, vectors[0]);
+    } else if (const int gate = threadIdx.x - kVectors; gate < 2) {
+      const int column = shape.conv_channels() + shape.output_width() + gate * shape.num_value_heads + blockIdx.x;
+      uint16_t bits = 0;
+      for (Patience patience; bits == 0; patience.spend())
+        bits = peek_word(values + column / 2 * 2) >> (column % 2 * 16);
+      row[column] = __ushort_as_half(~bits);
+    }
+  }
+};
+
+// The parameters go to shared memory, since a miss in the constant cache would hold up a phase.
+__device__ __forceinline__ void set_up(const ChainParams& params, std::byte* shared) {
+  auto& records = *reinterpret_cast<ChainRecords*>(shared);
+  const auto* source = reinterpret_cast<const uint4*>(&params);
+  asm volatile("" : "+l"(source));  // hides their address space, whose loads take one lane at a time
+  for (int i = threadIdx.x; i < sizeof(params) / 16; i += blockDim.x) reinterpret_cast<uint4*>(shared)[i] = source[i];
+  if (threadIdx.x == kChainThreads) {
+    const uint32_t turn = atomicInc(params.counters, 2 * gridDim.x - 1) / gridDim.x;
+    records.run = *params.run;
+    records.mailbox = params.mailboxes + turn * kMailboxBytes;
+    records.next_mailbox = params.mailboxes + (1 - turn) * kMailboxBytes;
+  }
+  __syncthreads();
+  let_next_kernel_start();
+  if (threadIdx.x < records.params.num_phases && records.params.phases[threadIdx.x].num_segments > 0) {
+    records.works[threadIdx.x] = ChainBlock(shared).plan_work(records.params.phases[threadIdx.x]);
+  } else if (const int slot = threadIdx.x - 32; slot >= 0 && slot < kMaxChainSlots) {
+    barrier_init(shared_address(records.barriers + 2 * slot), 1);
+    barrier_init(shared_address(records.barriers + 2 * slot + 1), kChainWarps);
+    fence_async_shared();
+  }
+  __syncthreads();
+}
+
+__global__ void __launch_bounds__(kChainThreads + 32, 1)
+    run_chain(const __grid_constant__ ChainParams params, uint64_t* stamp) {
+  extern __shared__ __align__(128) std::byte chain_shared[];
+#if OUTRIDER_HOPPER
+  const EndStamp end_stamp(stamp == nullptr ? nullptr : stamp + (params.num_phases - 1) * kStampWords);
+  set_up(params, chain_shared);
+  if (threadIdx.x < kChainThreads) {
+    ChainRunner(chain_shared).run(stamp);
+  } else {
+    ChainFetcher(chain_shared).run();
+  }
+#endif
+}
+
+}  // namespace
+
+ChainKernel chain_kernel() { return run_chain; }
+
+}  // namespace outrider::kernels::cuda

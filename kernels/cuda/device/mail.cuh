@@ -1,0 +1,73 @@
+// How a chain's blocks pass values to one another with no barrier: a reader asks again until the values are there.
+//
+// A mailbox starts as zeros, and holds each value's complement. All ones is a NaN that no arithmetic gives, so a value
+// that has arrived is never zero.
+#pragma once
+
+#include "kernels/cuda/device/math.cuh"
+
+namespace outrider::kernels::cuda {
+
+__device__ __forceinline__ void post(__half* mail, __half value) {
+  const uint16_t bits = ~__half_as_ushort(value);
+  asm volatile("st.relaxed.gpu.global.b16 [%0], %1;" ::"l"(mail), "h"(bits) : "memory");
+}
+
+// A float, or two halves.
+__device__ __forceinline__ void post(void* mail, uint32_t bits) {
+  asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(mail), "r"(~bits) : "memory");
+}
+
+__device__ __forceinline__ uint32_t peek_word(const void* mail) {
+  uint32_t word;
+  asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(word) : "l"(mail) : "memory");
+  return word;
+}
+
+__device__ __forceinline__ uint4 peek_vector(const void* mail) {
+  uint4 v;
+  asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(mail)
+               : "memory");
+  return v;
+}
+
+template <typename Value>
+__device__ __forceinline__ bool has_arrived(uint4 v) {
+  if constexpr (sizeof(Value) == 4) return min(min(v.x, v.y), min(v.z, v.w)) != 0;
+  const uint32_t least = __vminu2(__vminu2(v.x, v.y), __vminu2(v.z, v.w));
+  return (least & 0xFFFFU) != 0 && least >> 16 != 0;
+}
+
+// Mail can only fail to come if a block cannot start, and an error is then better than a hang. This is many seconds.
+class Patience {
+ public:
+  __device__ __forceinline__ void spend() {
+    if (++num_tries_ == 1U << 26) __trap();
+  }
+
+ private:
+  uint32_t num_tries_ = 0;
+};
+
+// Waits for kCount vectors together. address(i) is that of vector i, or null for zeros.
+template <typename Value, int kCount, typename Address>
+__device__ __forceinline__ void receive(uint4 (&vectors)[kCount], Address address) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) vectors[i] = address(i) != nullptr ? uint4{} : uint4{~0U, ~0U, ~0U, ~0U};
+  for (Patience patience;; patience.spend()) {
+    bool has_all = true;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (has_arrived<Value>(vectors[i])) continue;
+      vectors[i] = peek_vector(address(i));
+      has_all = false;
+    }
+    if (has_all) break;
+  }
+#pragma unroll
+  for (uint4& v : vectors) v = {~v.x, ~v.y, ~v.z, ~v.w};
+}
+
+}  // namespace outrider::kernels::cuda

@@ -1,0 +1,33 @@
+// Buffers in shared memory that one side fills while the other reads.
+#pragma once
+
+#include "kernels/cuda/device/copies.cuh"
+
+namespace outrider::kernels::cuda {
+
+// One side's place in a ring of buffers, each with a barrier for "filled" and one for "emptied".
+struct Ring {
+  uint32_t barriers;
+  int size;
+  int index = 0;
+  uint32_t parity = 0;
+
+  __device__ __forceinline__ uint32_t filled() const { return barriers + index * 16; }
+  __device__ __forceinline__ uint32_t emptied() const { return filled() + 8; }
+  __device__ __forceinline__ void wait_filled() const { barrier_wait(filled(), parity); }
+  __device__ __forceinline__ void wait_emptied() const { barrier_wait(emptied(), parity ^ 1); }
+  // For a warp that has finished reading the buffer.
+  __device__ __forceinline__ void release(int lane) {
+    __syncwarp();
+    if (lane == 0) barrier_arrive(emptied());
+    advance();
+  }
+  __device__ __forceinline__ void advance() {
+    if (++index == size) {
+      index = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+}  // namespace outrider::kernels::cuda
