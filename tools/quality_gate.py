@@ -96,7 +96,9 @@ def check_gpu(model: Path, text: Path, options: argparse.Namespace, folder: Path
 
 def check_cpu(model: Path, text: Path, options: argparse.Namespace, folder: Path) -> bool:
     reference = Reference(model, text, options, folder)
-    ours, theirs = (reference.compare(program, "-ngl", 0) for program in ([BINARY, "perplexity"], [options.peer]))
+    # A llama.cpp that is built with BLAS hands it steps of 32 rows or more, as FP32. These take its own kernels.
+    programs: list[list[object]] = [[BINARY, "perplexity"], [options.peer]]
+    ours, theirs = (reference.compare(program, "-ngl", 0, "-ub", 16) for program in programs)
     verdict = "pass" if ours.matches(theirs) else "MISS"
     print(f"{verdict} {model.name}: {ours} of {reference.perplexity:.2f}\n     llama.cpp: {theirs}", flush=True)
     return ours.matches(theirs)

@@ -7,6 +7,7 @@
 namespace outrider::cli {
 
 int run_serve(const std::vector<std::string>& arguments);
+int run_chat(const std::vector<std::string>& arguments);
 int run_fetch(const std::vector<std::string>& arguments);
 int run_inspect(const std::vector<std::string>& arguments);
 int run_bench(const std::vector<std::string>& arguments);

@@ -22,6 +22,7 @@ struct Command {
 
 constexpr auto kCommands = std::to_array<Command>({
     {"serve", "Serve a model over HTTP; also meant by a first argument that is a flag", run_serve},
+    {"chat", "Chat in the terminal, with a model file or a running server", run_chat},
     {"fetch", "Download a model without serving it", run_fetch},
     {"inspect", "Try the GPUs, show what a model would take of memory, or measure it", run_inspect},
     {"bench", "Measure a model's prefill and decode rates", run_bench},

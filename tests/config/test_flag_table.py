@@ -46,7 +46,7 @@ def test_every_flag_of_llama_server_has_its_names_values_and_variable():
         assert variables - NOT_SETTINGS <= set(our_variables), names
 
 
-@pytest.mark.parametrize("command", ["serve", "bench", "perplexity", "quantize", "selftest"])
+@pytest.mark.parametrize("command", ["serve", "chat", "bench", "perplexity", "quantize", "selftest"])
 def test_the_manual_has_every_flag_that_does_something(command):
     documented = set(re.findall(r"`(-[\w.-]+)", (ROOT / "docs" / "cli.md").read_text()))
     listed = entries(command, "--help")

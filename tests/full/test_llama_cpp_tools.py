@@ -61,6 +61,20 @@ def test_both_programs_report_the_same_from_the_base_of_either(half, tmp_path):
             assert ours[label] == pytest.approx(theirs[label], rel=0.01, abs=1e-3 * ("Δp" in label)), label
 
 
+@needs_peer
+@pytest.mark.parametrize("mix", ["Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0"])
+def test_a_mix_diverges_no_more_than_llama_quantizes(half, tmp_path, mix):
+    run("quantize", half, tmp_path / "ours.gguf", mix, 1)
+    run(half, tmp_path / "theirs.gguf", mix, 1, program="llama-quantize")
+    flags = ["--reference", "--kl-divergence-base", tmp_path / "base"]
+    run("perplexity", "-m", half, *flags, "-f", ROOT / "LICENSE", "-c", 16)
+    ours, theirs = (
+        figures(run("perplexity", "-m", tmp_path / name, *flags, "--kl-divergence").stdout)["Mean KLD"][0]
+        for name in ("ours.gguf", "theirs.gguf")
+    )
+    assert 0 < ours <= 1.05 * theirs
+
+
 def test_the_gate_passes_a_sound_backend_and_fails_a_faulty_one(half, tmp_path):
     """The CPU stands in for the GPU. The faulty one computes with other weights than the reference does."""
     run("quantize", half, tmp_path / "other.gguf", "Q5_K_S")
