@@ -1,6 +1,7 @@
 #include "engine/slots/state_map.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/concat.h"
 #include "engine/slots/limits.h"

@@ -1,6 +1,7 @@
 #include "server/api/questions.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "server/api/conversation.h"
 #include "server/api/prompts.h"
@@ -84,13 +85,17 @@ std::string word_question(const Question& question, const std::vector<std::strin
          " of the best option, and nothing else.";
 }
 
-// The reply is one that is continued, since templates write that with its reasoning closed and its answer opened.
+// Templates write a reply that is continued with its reasoning closed and its answer opened. Some add an empty thought
+// only to a new reply, and that is then what the model expects.
 ChatPrompt write_question_prompt(const Service& service, const std::string& text) {
   check_text_may_fit(service, text.size());
-  ChatRequest chat{.messages = {{.role = "user", .content = text}, {.role = "assistant"}},
-                   .reasoning = false,
-                   .continues_last_message = true};
-  return prepare_chat(service, chat).prompt;
+  ChatRequest chat{.messages = {{.role = "user", .content = text}}, .reasoning = false};
+  PreparedChat fresh = prepare_chat(service, chat);
+  chat.messages.push_back({.role = "assistant"});
+  chat.continues_last_message = true;
+  ChatPrompt continued = prepare_chat(service, chat).prompt;
+  const bool may_reason = fresh.rules.reasoning_budget.has_value();
+  return std::move(!may_reason && fresh.prompt.text.starts_with(continued.text) ? fresh.prompt : continued);
 }
 
 size_t count_equal_tokens(const std::vector<TokenId>& first, const std::vector<TokenId>& second) {

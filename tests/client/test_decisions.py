@@ -77,6 +77,16 @@ def test_the_state_is_read_once_and_questions_do_not_touch_each_other(decider):
     assert not any("id_task" in slot and slot["n_prompt_tokens"] > 1500 for slot in decider.get("/slots"))
 
 
+def test_a_template_that_closes_its_reasoning_in_a_new_reply_does_so_here(agent_server):
+    chat = {
+        "messages": [{"role": "user", "content": user_message("s", QUESTIONS["angry"])}],
+        "reasoning_effort": "none",
+    }
+    assert agent_server.post("/apply-template", chat)["prompt"].endswith("</think>")
+    expected = agent_server.post("/v1/chat/completions/input_tokens", chat)["input_tokens"]
+    assert decide(agent_server, {"q": QUESTIONS["angry"]}, "s")["usage"]["input_tokens"] == expected
+
+
 def test_every_one_of_256_options_has_a_probability(decider):
     probabilities = decide(decider, {"q": choice_of(256)})["answers"]["q"]["probabilities"]
     assert list(probabilities) == [f"o{i}" for i in range(256)]

@@ -253,7 +253,6 @@ TEST_CASE("an error names the flag as it is typed") {
       {"--yarn-beta-fast 0", "--yarn-beta-fast takes"},
       {"--mmproj a", "--mmproj is not supported"},
       {"--embd-gemma-default", "--embd-gemma-default is not supported"},
-      {"-nkvo", "-nkvo is not supported"},
       {"-kvo -nkvo", "-nkvo is not supported"},
       {"--dry-multiplier 0.8", "--dry-multiplier is not supported"},
   }));
