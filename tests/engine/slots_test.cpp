@@ -128,7 +128,7 @@ TEST_CASE("every changed byte and every cut is refused, and evicts nothing") {
 
 TEST_CASE("a request takes the room of a restore in progress, which then waits its turn") {
   const test::TempFolder folder;
-  const RigSettings settings{.context_tokens = 384, .num_snapshots = 2, .item_bytes = kBulkyItemBytes};
+  const RigSettings settings{.context_tokens = 384, .num_snapshots = 8, .item_bytes = kBulkyItemBytes};
   SlotRig first(settings, folder);
   const Client& client = first.complete(plain_request(200, 5), 0);
   REQUIRE(first.perform({kSave, 0, "a"}).status == Status::kDone);
