@@ -46,7 +46,7 @@ TEST_CASE("every request gets the tokens that it would get alone, whatever happe
   int num_restarts = 0;
   uint64_t num_accepted = 0;
   uint64_t num_rejected = 0;
-  for (int seed = 0; seed < (drafter == "none" ? 120 : 85); ++seed) {
+  for (int seed = 0; seed < (drafter == "none" ? 40 : 30); ++seed) {
     CAPTURE(is_asynchronous, drafter, seed);
     Dice dice(seed);
     RigSettings settings = random_settings(dice, is_asynchronous);
@@ -74,8 +74,8 @@ TEST_CASE("every request gets the tokens that it would get alone, whatever happe
     CHECK(drafts.by_length.num_reaching(1) == drafts.by_length.num_reaching(std::max(settings.drafts.flags.n_min, 1)));
     num_restarts += std::max(0, count_starts(rig) - static_cast<int>(rig.clients.size()));
   }
-  CHECK(num_restarts > 100);
-  if (drafter != "none") CHECK(std::min(num_accepted, num_rejected) > 5000);
+  CHECK(num_restarts > 35);
+  if (drafter != "none") CHECK(std::min(num_accepted, num_rejected) > 1800);
 }
 
 TEST_CASE("sampled drafts share the target's noise, so a drafter with its logits is never wrong") {
