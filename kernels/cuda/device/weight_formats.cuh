@@ -145,18 +145,18 @@ struct Strip<WeightFormat::kHalf> {
 
   __device__ __forceinline__ static Header load_header(const std::byte*, int, const PackedSegment&) { return {}; }
 
-  struct Chunk {
-    uint4 steps[kChunkSteps];
-  };
+  // Each step loads its own operands. If they are all loaded ahead, ptxas serialises the warpgroup products of every
+  // format in the kernel (C7513).
+  using Chunk = const uint4*;
 
   __device__ __forceinline__ static Chunk load_chunk(const std::byte* strip, int, int lane) {
-    const auto* vectors = reinterpret_cast<const uint4*>(strip) + lane;
-    return {{vectors[0], vectors[32], vectors[64], vectors[96]}};
+    return reinterpret_cast<const uint4*>(strip) + lane;
   }
 
   __device__ __forceinline__ static void unpack(Header, const Chunk& loaded, int, int step, StepOperands& operands) {
+    const uint4 words = loaded[step * 32];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) operands[i] = word_of(loaded.steps[step], i);
+    for (int i = 0; i < 4; ++i) operands[i] = word_of(words, i);
   }
 };
 
