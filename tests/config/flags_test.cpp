@@ -200,7 +200,7 @@ TEST_CASE("a flag without effect leaves one note") {
   const std::string line =
       GENERATE(as<std::string>(), "--mlock --mlock", "--no-mmap", "-fa on", "--jinja", "-kvu", "--cache-reuse 256",
                "--cache-ram 0", "--reasoning-format deepseek-legacy", "--control-vector-layer-range 1 2",
-               "--log-colors", "-ctkd q8_0", "--no-context-shift", "--dry-multiplier 0.0", "--mmproj ''", "-sm layer");
+               "--log-colors", "-ctkd q8_0", "--dry-multiplier 0.0", "--mmproj ''", "-sm layer");
   const Parsed parsed(line + " -c 5");
   REQUIRE(parsed.server.notes.size() == 1);
   CHECK(parsed.server.notes[0].starts_with(split_line(line)[0] + " is ignored: "));
@@ -261,9 +261,9 @@ TEST_CASE("an error names the flag as it is typed") {
 }
 
 TEST_CASE("one start shows every refused flag") {
-  const std::string error = Parsed("--mmproj a -c 5 -ctv q4_0").error;
+  const std::string error = Parsed("--mmproj a -c 5 --dry-multiplier 0.8").error;
   CHECK(error.starts_with("--mmproj is not supported"));
-  CHECK_THAT(error, ContainsSubstring("\n-ctv is not supported"));
+  CHECK_THAT(error, ContainsSubstring("\n--dry-multiplier is not supported"));
 }
 
 TEST_CASE("adapters add up in order, in llama-server's two spellings of a scale") {
