@@ -167,6 +167,7 @@ Plan Planner::lay_out(const Choice& choice) const {
   limits = choose_limits(choice, plan.placement);
   if (model_.adapters) model_.adapters->widen(limits);
   plan.drafts.max_drafts = make_room_for_drafts(limits, draft_);
+  if (model_.encoder) limits.max_outputs = 1;  // only rehearsals have logits
   plan.row_tile = plan.uses_gpu && !plan.placement.is_split() && !model_.encoder ? kGpuRowTile : 1;
   plan.rank_head_bytes = model_.rank_head ? model_.rank_head->num_bytes() : 0;
   plan.weights = weights_on(Site::kMain, plan.uses_gpu ? gpu_matrices_ : cpu_matrices_);
@@ -215,7 +216,7 @@ kernels::StepLimits Planner::choose_limits(const Choice& choice, const Placement
 
   return {.max_rows = max_rows,
           .max_runs = max_runs,
-          .max_outputs = model_.encoder ? 1 : std::max(max_runs, std::min(max_rows, kMinOutputs)),
+          .max_outputs = std::max(max_runs, std::min(max_rows, kMinOutputs)),
           .max_context_tokens = choice.context_tokens,
           .max_matrix_inputs = max_matrix_inputs(model_),
           .vocab_size = model_.vocab_size,

@@ -149,8 +149,9 @@ def test_bad_fields(encoder, fields, param):
 
 def test_each_kind_of_server_says_what_it_does_not_do(encoder, reranker, server):
     chat = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1}
-    for path in ("/completion", "/infill", "/v1/completions", "/v1/chat/completions", "/v1/messages", "/v1/responses"):
-        assert "is an encoder" in refusal(encoder, path, chat | {"prompt": "a", "input": "a"})["message"]
+    for path in ("/completion", "/infill", "/v1/completions", "/v1/chat/completions", "/v1/messages"):
+        assert "is an encoder" in refusal(encoder, path, chat | {"prompt": "a"})["message"]
+    assert "is an encoder" in refusal(encoder, "/v1/responses", {"input": "a"})["message"]
     assert "--reranking" in refusal(encoder, "/rerank", {"query": "a", "documents": ["a"]}, 501)["message"]
     assert "/v1/rerank" in refusal(reranker, "/v1/embeddings", {"input": "a"})["message"]
     assert "--embeddings" in refusal(server, "/v1/embeddings", {"input": "a"}, 501)["message"]

@@ -229,8 +229,9 @@ def test_sentencepiece_as_tokenizer_json(scheme, sentencepiece_model, tmp_path):
 
 
 def test_gemma(sentencepiece_model, tmp_path):
-    vocab = {sentencepiece_model.id_to_piece(i): i for i in range(sentencepiece_model.vocab_size())}
-    vocab |= {piece: len(vocab) + i for i, piece in enumerate(p for p in ("\n", "\n\n") if p not in vocab)}
+    # As in Gemma's vocabulary, newlines join nothing but each other, and merges reach every run that is a token.
+    pieces = [sentencepiece_model.id_to_piece(i) for i in range(sentencepiece_model.vocab_size())]
+    vocab = {piece: i for i, piece in enumerate([*(piece for piece in pieces if "\n" not in piece), "\n", "\n\n"])}
     cuts = ((piece[:i], piece[i:]) for piece in vocab if "\n" not in piece for i in range(1, len(piece)))
     merges = [(left, right) for left, right in cuts if left in vocab and right in vocab][::-1] + [("\n", "\n")]
     reference = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
