@@ -32,7 +32,7 @@ def test_a_file_from_windows_with_flags_of_an_old_unit(model, tmp_path):
     old = "--no-mmap --mlock -fa -cb --jinja -ctk f16 --no-context-shift --chat-template chatml".split()
     with LiveServer("--config", config, *old) as server:
         assert server.get("/v1/models")["data"][0]["id"] == "by-file"
-        assert server.log().count(" is ignored: ") == 7
+        assert server.log().count(" is ignored: ") == 5
         prompt = server.post("/apply-template", {"messages": [{"role": "user", "content": "a"}]})["prompt"]
         assert prompt == "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n"
 
