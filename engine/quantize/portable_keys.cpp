@@ -72,7 +72,10 @@ void add_tokenizer_keys(Metadata& metadata, std::vector<std::string>& warnings) 
   metadata.set(names::kAddBos, recipe.add_bos);
   if (!recipe.byte_level) {
     const auto* merges = metadata.texts(names::kMerges);
-    if (merges != nullptr) metadata.set(names::kScores, scores_of_merges(*metadata.texts(names::kTokens), *merges));
+    if (merges == nullptr) return;
+    metadata.set(names::kScores, scores_of_merges(*metadata.texts(names::kTokens), *merges));
+    // It has a kind of its own, which goes by the merges.
+    if (metadata.text("general.architecture") == "gemma4") metadata.set(names::kModel, std::string("gemma4"));
   } else if (const std::optional<std::string> name = pre_tokenizer_name(recipe)) {
     metadata.set(names::kPre, *name);
   } else {
@@ -89,6 +92,9 @@ void add_hybrid_keys(Metadata& metadata, const std::string& architecture) {
   if (const std::vector<int64_t>* given = metadata.integers(key)) {
     std::vector<int64_t> is_recurrent = *given;  // it must cover an MTP head as well
     is_recurrent.resize(metadata.integer(architecture + ".block_count").value_or(0));
+    // Older releases read only this.
+    metadata.set(architecture + ".full_attention_interval",
+                 int64_t{std::ranges::find(is_recurrent, 0) - is_recurrent.begin() + 1});
     metadata.set(key, std::move(is_recurrent));
   }
 }

@@ -201,6 +201,26 @@ Levels choose_factors(const Groups& groups, const Levels& wanted, const Levels& 
   return contest.levels;
 }
 
+// Least squares draws values towards zero, by 4% with 2 bits. Unlike noise, that adds up from layer to layer, so the
+// units are raised to undo it. With 4 bits or more it is not worth rounding them again.
+void undo_shrinkage(const RunValues& values, const Grid& grid, FactoredRun& run) {
+  const float scale_unit = f16_to_float(run.scale_unit);
+  const float offset_unit = f16_to_float(run.offset_unit);
+  const float lowest_code = WholeRange(grid.code_bits, grid.offsets == Offsets::kNone).lowest;
+  double wanted = 0;
+  double kept = 0;
+  for (int i = 0; i < kRunValues; ++i) {
+    const int group = i / grid.group_values;
+    const double code = run.codes[i] + lowest_code;
+    wanted += double{values[i]} * values[i];
+    kept +=
+        values[i] * (code * run.scale_factors[group] * scale_unit - double{offset_unit} * run.offset_factors[group]);
+  }
+  const float gain = kept > 0 ? static_cast<float>(std::clamp(wanted / kept, 1.0, 1.1)) : 1;
+  run.scale_unit = saturated_f16(gain * scale_unit);
+  run.offset_unit = saturated_f16(gain * offset_unit);
+}
+
 }  // namespace
 
 PlainRun search_plain_run(const RunValues& values, const Grid& grid) {
@@ -246,6 +266,7 @@ FactoredRun search_factored_run(const RunValues& values, const Grid& grid, int f
       run.offset_factors[first + lane] = static_cast<int>(chosen.offset[lane]);
     }
   }
+  if (grid.code_bits < 4) undo_shrinkage(values, grid, run);
   return run;
 }
 

@@ -23,6 +23,12 @@ def half(tmp_path_factory):
     return folder / "ggml-model-F16.gguf"
 
 
+def peer_figures(*flags):
+    """With so small a model it may exit before its logging thread has printed all."""
+    reports = (figures(run(*flags, program="llama-perplexity").stdout) for _ in range(50))
+    return next(report for report in reports if "Same top p" in report)
+
+
 def test_the_gguf_package_reads_every_type_as_we_do(half, tmp_path):
     for mix in ("Q2_K", "Q3_K", "Q4_0", "Q4_1", "Q4_K", "Q5_0", "Q5_1", "Q5_K", "Q6_K", "Q8_0", "BF16"):
         run("quantize", "--pure", half, tmp_path / "small.gguf", mix, 1)
@@ -35,7 +41,7 @@ def test_the_gguf_package_reads_every_type_as_we_do(half, tmp_path):
 @needs_peer
 @pytest.mark.parametrize("shape", ["deep", "narrow", "qwen35moe-tiny"])
 def test_each_tensor_gets_the_type_that_llama_quantize_gives_it(shape, tmp_path):
-    sizes = {"deep": {"num_layers": 17}, "narrow": {"width": 96, "hidden": 40}}
+    sizes = {"deep": {"num_layers": 17}, "narrow": {"width": 96, "hidden": 64}}
     source = write_llama_folder(tmp_path, **sizes[shape]) if shape in sizes else make_model(shape, tmp_path)
     run("quantize", "--allow-requantize", source, tmp_path / "half.gguf", "F16")
     for mix in MIXES:
@@ -50,19 +56,18 @@ def test_each_tensor_gets_the_type_that_llama_quantize_gives_it(shape, tmp_path)
 def test_both_programs_report_the_same_from_the_base_of_either(half, tmp_path):
     run("quantize", half, tmp_path / "small.gguf", "Q3_K_S")
     run("quantize", "--allow-requantize", tmp_path / "small.gguf", tmp_path / "rounded.gguf", "F32")
-    programs = [lambda *flags: run("perplexity", *flags), lambda *flags: run(*flags, program="llama-perplexity")]
     common = ["-ngl", 0, "-t", 1, "-c", 64, "--kl-divergence-base", tmp_path / "base"]
-    for writer in programs:
-        writer("-m", half, "-p", TEXT, "--chunks", 4, *common)
+    for program, *command in ([BINARY, "perplexity"], ["llama-perplexity"]):
+        run(*command, "-m", half, "-p", TEXT, "--chunks", 4, *common, program=program)
         flags = ["-m", tmp_path / "rounded.gguf", "--kl-divergence", *common]
-        ours, theirs = (figures(reader(*flags).stdout) for reader in programs)
+        ours, theirs = figures(run("perplexity", *flags).stdout), peer_figures(*flags)
         assert len(ours) == 34 and list(ours) == list(theirs)
         for label in ("Mean PPL(Q)", "Mean PPL(base)", "Mean KLD", "Median KLD", "99.0% KLD", "RMS Δp"):
             assert ours[label] == pytest.approx(theirs[label], rel=0.01, abs=1e-3 * ("Δp" in label)), label
 
 
 @needs_peer
-@pytest.mark.parametrize("mix", ["Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0"])
+@pytest.mark.parametrize("mix", ["Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0"])
 def test_a_mix_diverges_no_more_than_llama_quantizes(half, tmp_path, mix):
     run("quantize", half, tmp_path / "ours.gguf", mix, 1)
     run(half, tmp_path / "theirs.gguf", mix, 1, program="llama-quantize")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <random>
 #include <vector>
 
@@ -56,6 +57,16 @@ TEST_CASE("quantised weights are as close as llama-quantize's") {
     for (const float deviation : {0.02F, 300.0F}) {
       CHECK(relative_error(type, normal_values(1 << 15, deviation)) < 1.01 * peer_error);
     }
+  }
+}
+
+TEST_CASE("no type draws weights towards zero") {
+  const std::vector<float> values = normal_values(1 << 15, 0.02F);
+  const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  for (const DType type : kWritableTypes) {
+    CAPTURE(dtype_info(type).name);
+    const std::vector<float> result = round_trip(type, values);
+    CHECK(std::abs(std::inner_product(values.begin(), values.end(), result.begin(), 0.0) / squares - 1) < 0.005);
   }
 }
 
