@@ -67,6 +67,7 @@ std::vector<float> scores_of_merges(const std::vector<std::string>& tokens, cons
 void add_tokenizer_keys(Metadata& metadata, std::vector<std::string>& warnings) {
   namespace names = tokenizer_keys;
   const std::optional<std::string> model = metadata.text(names::kModel);
+  if (const auto end = metadata.integer(names::kEos); end && model == "bert") metadata.set(names::kSep, *end);
   if (model != "gpt2" && model != "llama") return;
   const Recipe recipe = read_recipe(metadata);
   metadata.set(names::kAddBos, recipe.add_bos);
@@ -108,6 +109,9 @@ PortableKeys portable_keys(const ModelFile& file) {
   add_tokenizer_keys(metadata, result.warnings);
   const std::string architecture = metadata.text("general.architecture").value_or("");
   if (architecture.starts_with("qwen35")) add_hybrid_keys(metadata, architecture);
+  if (const TensorInfo* types = file.find_tensor("token_types.weight")) {
+    metadata.set("tokenizer.ggml.token_type_count", types->dims.size() > 1 ? types->dims[1] : 1);
+  }
   for (const auto& [name, value] : metadata.values()) result.keys[name] = encode_gguf_value(value);
   return result;
 }
