@@ -7,7 +7,7 @@
 namespace outrider::kernels::cuda {
 namespace {
 
-// A block's sums and inputs may take this much, which leaves its ring at least seven slots.
+// A block's sums and inputs may take this much, which leaves its ring four of the largest slots.
 constexpr int kMaxWorkBytes = 64 << 10;
 constexpr int kMaxBlockStrips = kChainThreads / kStripPairs;
 constexpr int kMailAlignmentBytes = 128;
@@ -163,9 +163,11 @@ bool Chain::try_add_experts(const ExpertsOp& op, const ExpertProduct& gate_up, c
   const ExpertsShape& shape = op.shape;
   const int num_blocks = step_.queue->num_multiprocessors();
   const int num_choices = shape.num_used + (gate_up.shared != nullptr ? 1 : 0);
-  const Use use{3, 4, 1, 0,
-                mail_bytes(shape.num_experts + 1, true) + mail_bytes(num_choices * down.input_stride, false) +
-                    mail_bytes(shape.width, true)};
+  const int choice_stride = round_up(shape.expert_width, kSpanColumns);
+  const int num_hidden = shape.num_used * choice_stride + shape.shared_width;
+  const Use use{
+      3, 4, 1, 0,
+      mail_bytes(shape.num_experts + 1, true) + mail_bytes(num_hidden, false) + mail_bytes(shape.width, true)};
   if (!is_wanted() || !is_open() || result_.input != gate_up.input || !can_keep(op.stream.residual, shape.width) ||
       op.adapters != nullptr || std::max(num_passes(gate_up.routed), num_passes(gate_up.shared)) > 1 ||
       num_choices > num_blocks || !has_room_for(use)) {
@@ -188,15 +190,15 @@ bool Chain::try_add_experts(const ExpertsOp& op, const ExpertProduct& gate_up, c
   params_.width = shape.width;
   params_.expert_scales[use_.num_phases] = op.expert_scales;
   last().output = nullptr;  // the logits are scratch
-  append({.kind = PhaseKind::kGateUp, .input_mail = mail_last_result(), .input_stride = down.input_stride}, firsts,
-         work_bytes[0], {nullptr, num_choices * down.input_stride}, describe_product(gate_up.routed->spec()),
+  append({.kind = PhaseKind::kGateUp, .input_mail = mail_last_result(), .choice_stride = choice_stride}, firsts,
+         work_bytes[0], {nullptr, num_hidden}, describe_product(gate_up.routed->spec()),
          expert_work(gate_up, shape, 1));
   const bool adds = only_adds(op.stream);
   float* sums = adds ? op.stream.residual : reinterpret_cast<float*>(step_.partial_sums);
   supersede(sums);
   append({.kind = PhaseKind::kDown,
           .input_mail = mail_last_result(),
-          .input_stride = down.input_stride,
+          .choice_stride = choice_stride,
           .output = sums,
           .adds_residual = adds},
          seconds, work_bytes[1], {sums, shape.width, /*is_float=*/true}, describe_product(down.routed->spec()),
@@ -267,9 +269,8 @@ void Chain::launch() {
   params_.num_phases = use_.num_phases;
   params_.work_offset = round_up<int>(kChainRecordBytes + params_.width * sizeof(float), 128);
   params_.slots_offset = round_up(params_.work_offset + work_bytes_, 128);
-  const int max_slots = std::min(kMaxChainSlots, (queue.max_shared_bytes() - params_.slots_offset) / kChainSlotBytes);
-  params_.num_slots = std::clamp(step_.tuning.chain_slots, 2, max_slots);
-  params_.num_copies = std::clamp(step_.tuning.chain_copies, 1, params_.num_slots);
+  params_.ring_bytes = (queue.max_shared_bytes() - params_.slots_offset) / 128 * 128;
+  params_.num_copies = std::clamp(step_.tuning.chain_copies, 1, kMaxChainSlots);
   params_.prefetches = step_.tuning.chain_prefetches != 0;
   params_.run = step_.plan.short_runs;
   params_.counters = step_.chain_counters;
@@ -277,7 +278,7 @@ void Chain::launch() {
   queue.note_phases(std::move(profile_));
   queue.launch("chain", chain_kernel(),
                {static_cast<unsigned>(queue.num_multiprocessors()), kChainThreads + 32,
-                params_.slots_offset + max_slots * kChainSlotBytes},
+                params_.slots_offset + params_.ring_bytes},
                params_);
 }
 

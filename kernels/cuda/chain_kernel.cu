@@ -38,17 +38,22 @@ class ChainRunner : ChainProducts {
       } else {
         multiply(index);
       }
-      wait_for_copies();
-      sync_first_threads<kChainThreads>();
+      if (index == 0) wait_for_copies();
+      if (index == 0 || needs_barrier_after(index)) sync_first_threads<kChainThreads>();
       // The block that is the last to have its copy of the residual is free to overwrite the original.
-      if (index == 0 && threadIdx.x == kChainThreads - 1) choose_writer();
-      if (phase.kind == PhaseKind::kNorm) write_stream(phase, index);
+      if (index == 0 && threadIdx.x == 0) {
+        records_.writes_stream = count_arrival(p_.counters + 1, gridDim.x - 1) == gridDim.x - 1;
+      }
     }
   }
 
  private:
-  __device__ __forceinline__ void choose_writer() const {
-    records_.writes_stream = count_arrival(p_.counters + 1, gridDim.x - 1) == gridDim.x - 1;
+  // Whether the next phase could overwrite the work area while this one reads it. A norm writes only once all of this
+  // phase's results have come, and what follows a norm or a router begins with a barrier.
+  __device__ __forceinline__ bool needs_barrier_after(int index) const {
+    if (index + 1 == p_.num_phases || p_.phases[index].kind == PhaseKind::kNorm) return false;
+    const PhaseKind next = p_.phases[index + 1].kind;
+    return next != PhaseKind::kNorm && next != PhaseKind::kGateUp;
   }
 
   template <int kVectors>
@@ -72,30 +77,22 @@ class ChainRunner : ChainProducts {
       }
       row.write(residual(), width);
     }
-    row.normalize(weights, width, stream.epsilon, records_.norm_scratch[1]);
-    row.write_halves(inputs(), round_up(width, kSpanColumns));
-  }
-
-  // After the norm's barrier. The next phase is a product, which leaves both rows alone.
-  __device__ __forceinline__ void write_stream(const ChainPhase& phase, int index) const {
-    if (index == 0 ? blockIdx.x != 0 : !records_.writes_stream) return;
-    const Stream& stream = p_.norms[phase.first];
-    for (int column = threadIdx.x * 4; column < p_.width; column += kChainThreads * 4) {
-      const auto v = load<float4>(residual() + column);
-      if (index > 0 && stream.residual != nullptr) store(stream.residual + column, v);
-      if (stream.tap.data != nullptr) {
-        store(static_cast<__half*>(stream.tap.data) + column, uint2{pack_halves(v.x, v.y), pack_halves(v.z, v.w)});
-      }
-      if (stream.normed.data != nullptr)
-        store(static_cast<__half*>(stream.normed.data) + column, load<uint2>(inputs() + column));
-    }
+    Row normed = row;
+    normed.normalize(weights, width, stream.epsilon, records_.norm_scratch[1]);
+    normed.write_halves(inputs(), round_up(width, kSpanColumns));
+    const bool is_first = phase.input_mail == kNoMail;
+    if (is_first ? blockIdx.x != 0 : !records_.writes_stream) return;
+    if (!is_first && stream.residual != nullptr) row.write(stream.residual, width);
+    row.write_tap(stream, 0, width);
+    if (stream.normed.data != nullptr) normed.write_halves(static_cast<__half*>(stream.normed.data), width);
   }
 
   template <int kVectors>
   __device__ __forceinline__ RowShare<kVectors> receive_row(const float* values) const {
     RowShare<kVectors> row;
     uint4 vectors[kVectors];
-    receive<float>(vectors, [&](int i) { return row.column(i) < p_.width ? values + row.column(i) : nullptr; });
+    const uint32_t present = (1U << ceil_div(max(p_.width - row.column(0), 0), kNormThreads * 4)) - 1;
+    receive<float>(vectors, present, [&](int i) { return values + row.column(i); });
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       const uint4 v = vectors[i];
@@ -114,11 +111,17 @@ class ChainRunner : ChainProducts {
                       .first_position = records_.run.first_position,
                       .slot = records_.run.slot,
                       .num_accepted_drafts = records_.run.num_accepted_drafts};
-    decode_head(op, run, blockIdx.x, *reinterpret_cast<DeltaShared*>(inputs()), [&] {
+    const auto await_inputs = [&] {
       receive_head(op.shape, DeltaHead(op, run, blockIdx.x), mail<__half>(phase.input_mail), row);
       sync_first_threads<kDeltaThreads>();
+    };
+    decode_head(op, run, blockIdx.x, *reinterpret_cast<DeltaShared*>(inputs()), await_inputs, [&] {
+      if (threadIdx.x < 32) send_head(phase, row);
+      sync_first_threads<kDeltaThreads>();  // or the state's stores would be ahead of the mail
     });
-    if (threadIdx.x >= 32) return;
+  }
+
+  __device__ __forceinline__ void send_head(const ChainPhase& phase, const __half* row) const {
     const int column = blockIdx.x * kDeltaHead + threadIdx.x * 4;
     const auto output = load<uint2>(row + column);
     if (phase.output_mail != kNoMail) {
@@ -136,7 +139,7 @@ class ChainRunner : ChainProducts {
       const int column = own < kHeadChannels ? head.channel(own)
                                              : shape.conv_channels() + blockIdx.x * kDeltaHead + own - kHeadChannels;
       uint4 vectors[1];
-      receive<__half>(vectors, [&](int) { return values + column; });
+      receive<__half>(vectors, 1, [&](int) { return values + column; });
       store(row + column, vectors[0]);
     } else if (const int gate = threadIdx.x - kVectors; gate < 2) {
       const int column = shape.conv_channels() + shape.output_width() + gate * shape.num_value_heads + blockIdx.x;
@@ -165,9 +168,11 @@ __device__ __forceinline__ void set_up(const ChainParams& params, std::byte* sha
   if (threadIdx.x < records.params.num_phases && records.params.phases[threadIdx.x].num_segments > 0) {
     records.works[threadIdx.x] = ChainBlock(shared).plan_work(records.params.phases[threadIdx.x]);
   } else if (const int slot = threadIdx.x - 32; slot >= 0 && slot < kMaxChainSlots) {
-    barrier_init(shared_address(records.barriers + 2 * slot), 1);
-    barrier_init(shared_address(records.barriers + 2 * slot + 1), kChainWarps);
+    barrier_init(shared_address(records.slot_barriers + 2 * slot), 1);
+    barrier_init(shared_address(records.slot_barriers + 2 * slot + 1), kGroupWarps);
     fence_async_shared();
+  } else if (const int phase = threadIdx.x - 64; phase >= 0 && phase < kMaxChainPhases) {
+    barrier_init(shared_address(records.route_barriers + phase), 1);
   }
   __syncthreads();
 }

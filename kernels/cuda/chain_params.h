@@ -9,7 +9,6 @@ namespace outrider::kernels::cuda {
 inline constexpr int kChainWarps = 12;  // that compute; one more fetches weights. More would get too few registers
 inline constexpr int kChainThreads = kChainWarps * 32;
 inline constexpr int kStripPairs = kStripRows / 2;  // a thread finishes two neighbouring rows of the weights
-inline constexpr int kChainSlotBytes = 18432;       // eight tasks of Q4_K
 inline constexpr int kMaxChainSlots = 12;
 inline constexpr int kMaxChainWidth = 6144;      // of the stream
 inline constexpr int kMailboxBytes = 640 << 10;  // of one launch
@@ -50,7 +49,7 @@ struct ChainPhase {
   int output_mail = kNoMail;
   int first = 0;             // its first segment, or its norm, or its delta-net op
   int num_segments = 0;      // for experts, the routed ones and perhaps the shared one
-  int input_stride = 0;      // kDown: values from one choice's input to the next; kGateUp: of its output likewise
+  int choice_stride = 0;     // for experts: values from one choice's mail to the next, in whole spans
   int num_shared_tiles = 0;  // these two as in ProductParams
   int spans_per_share = 0;
   const __half* input = nullptr;  // only in a first phase
@@ -68,7 +67,7 @@ struct ChainRouting {
 
 struct alignas(16) ChainParams {
   int num_phases = 0;
-  int num_slots = 0;
+  int ring_bytes = 0;
   int num_copies = 0;
   bool prefetches = false;
   // In shared memory, after the kernel's own records and the residual.
@@ -88,7 +87,7 @@ struct alignas(16) ChainParams {
 };
 
 // The kernel's own records.
-inline constexpr int kChainRecordBytes = sizeof(ChainParams) + 2304;
+inline constexpr int kChainRecordBytes = sizeof(ChainParams) + 3072;
 
 // Of the work area: the inputs, and then each task's sums.
 __host__ __device__ constexpr int chain_input_bytes(int num_spans) { return num_spans * kSpanColumns * sizeof(__half); }

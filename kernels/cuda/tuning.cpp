@@ -13,7 +13,6 @@ namespace outrider::kernels::cuda {
 Tuning Tuning::from_environment() {
   Tuning tuning;
   const std::map<std::string, int*> fields{{"chains", &tuning.chains},
-                                           {"chain_slots", &tuning.chain_slots},
                                            {"chain_copies", &tuning.chain_copies},
                                            {"chain_prefetches", &tuning.chain_prefetches},
                                            {"paired_matrix_mib", &tuning.paired_matrix_mib},

@@ -5,7 +5,6 @@ namespace outrider::kernels::cuda {
 
 struct Tuning {
   int chains = 1;              // 0 gives each op of a one-row step its own kernels
-  int chain_slots = 12;        // the most that its ring of weights may have
   int chain_copies = 3;        // slots on their way at once; more would delay every other load
   int chain_prefetches = 1;    // of norm weights, scales and recurrent state, into the L2 cache
   int paired_matrix_mib = 32;  // see max_blocks_for

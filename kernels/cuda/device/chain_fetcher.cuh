@@ -11,7 +11,7 @@ namespace outrider::kernels::cuda {
 class ChainFetcher : ChainBlock {
  public:
   __device__ __forceinline__ explicit ChainFetcher(std::byte* shared)
-      : ChainBlock(shared), ring_(make_ring()), oldest_(make_ring()) {}
+      : ChainBlock(shared), next_(make_ring()), landing_(make_ring()), oldest_(make_ring()) {}
 
   __device__ __forceinline__ void run() {
 #pragma unroll 1
@@ -21,58 +21,86 @@ class ChainFetcher : ChainBlock {
         if (p_.prefetches) prefetch_for(phase);
         continue;
       }
-      const BlockWork work = records_.works[index];
+      const BlockWork& work = records_.works[index];
       const bool routes = phase.kind == PhaseKind::kGateUp;
       if (routes && work.choice >= 0) route(index);
-      fetch(work);
+#pragma unroll 1
+      for (int i = 0; i < 2; ++i) fetch(work, i);
       if (routes && work.choice < 0) route(index);
     }
   }
 
  private:
-  __device__ __forceinline__ static int lane() { return threadIdx.x % 32; }
-
-  __device__ __forceinline__ void fetch(const BlockWork& work) {
+  // Each lane works out where one task's weights are, which serves for several slots.
+  __device__ __forceinline__ void fetch(const BlockWork& work, int range_index) {
+    const TaskRange range = work.ranges[range_index];
+    if (range.num_slots == 0) return;
+    const ChainSegment& segment = p_.segments[work.segment + range_index];
+    const PackedSegment& weights = segment.product.weights;
+    const int slot_tasks = kGroupWarps * tasks_at_once(weights.format);
+    const int num_blocks = segment.blocks_per_span;
+    const int num_bytes = segment.bytes_per_strip;
+    const bool is_routed = range_index == 0 && (work.choice >= 0 || work.inverse_spans != 0);
     const uint64_t policy = cache_policy(/*read_once=*/true);
 #pragma unroll 1
-    for (int first = 0; first < work.num_tasks(); first += work.slot_tasks) {
-      const int task = min(first + lane(), work.num_tasks() - 1);
-      const bool is_live = lane() < work.slot_tasks && task == first + lane();
-      const auto [segment, choice, span] = locate(work, work.span_of(task));
-      const PackedSegment& weights = segment->product.weights;
-      const uint32_t strip = work.first_strip + task - work.span_of(task) * work.num_strips;
-      const uint32_t band = expert_of(choice) * weights.num_bands + strip / kBandStrips;
-      const int num_blocks = segment->blocks_per_span;
-      const int num_bytes = segment->bytes_per_strip;
-      const std::byte* source =
-          weights.blocks +
-          static_cast<size_t>((band * weights.num_spans + span) * num_blocks * kBandStrips + strip % kBandStrips) *
-              num_bytes;
-      const uint32_t destination =
-          shared_address(shared_) + p_.slots_offset + ring_.index * kChainSlotBytes + lane() * work.task_bytes;
-      const int slot_bytes = __reduce_add_sync(kAllLanes, is_live ? num_blocks * num_bytes : 0);
-
-      if (num_slots_asked_ < p_.num_copies) {
-        ++num_slots_asked_;
-      } else {
-        oldest_.wait_filled();
-        oldest_.advance();
-      }
-      ring_.wait_emptied();
-      __syncwarp();
-      if (lane() == 0) barrier_expect(ring_.filled(), slot_bytes);
-      __syncwarp();
+    for (int batch = range.first; batch < range.end; batch += 32) {
+      const int task = min(batch + lane(), range.end - 1);
+      const int input_span = work.span_of(task);
+      const int choice = choice_of(work, input_span);
+      const int span = input_span - choice * p_.segments[work.segment].product.weights.num_spans;
+      const int expert = is_routed ? records_.choices[max(choice, work.choice)].expert : 0;
+      const uint32_t strip = work.first_strip + task - input_span * work.num_strips;
+      const uint32_t band = expert * weights.num_bands + strip / kBandStrips;
+      const size_t index = (band * weights.num_spans + span) * num_blocks * kBandStrips + strip % kBandStrips;
+      const std::byte* source = weights.blocks + index * num_bytes;
 #pragma unroll 1
-      for (int block = 0; is_live && block < num_blocks; ++block) {
-        bulk_copy(destination + block * num_bytes, source + block * kBandStrips * num_bytes, num_bytes, ring_.filled(),
-                  policy);
+      for (int first = 0; first < min(32, range.end - batch); first += slot_tasks) {
+        const int num_tasks = min(slot_tasks, range.end - batch - first);
+        const uint32_t destination = take_slot(num_tasks * range.task_bytes) + (lane() - first) * range.task_bytes;
+#pragma unroll 1
+        for (int block = 0; lane() >= first && lane() < first + num_tasks && block < num_blocks; ++block) {
+          bulk_copy(destination + block * num_bytes, source + block * kBandStrips * num_bytes, num_bytes,
+                    next_.filled(), policy);
+        }
+        next_.advance();
       }
-      if (p_.prefetches && is_live && span == 0) {
-        asm volatile(
-            "prefetch.global.L2 [%0];" ::"l"(weights.row_scales + band * kBandRows + strip % kBandStrips * kStripRows));
+      if (p_.prefetches && span == 0) {
+        const float* scales = weights.row_scales + band * kBandRows + strip % kBandStrips * kStripRows;
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(scales));
       }
-      ring_.advance();
     }
+  }
+
+  // Waits for room, and returns the shared address of a slot whose barrier expects that many bytes.
+  __device__ __forceinline__ uint32_t take_slot(int num_bytes) {
+    const int ring_bytes = p_.ring_bytes;
+    if (offset_ + num_bytes > ring_bytes) {
+      position_ += ring_bytes - offset_;
+      offset_ = 0;
+    }
+    if (num_landing_ < p_.num_copies) {
+      ++num_landing_;
+    } else {
+      landing_.wait_filled();
+      landing_.advance();
+    }
+    for (; num_held_ > 0; --num_held_, oldest_.advance()) {
+      const int oldest_position = __shfl_sync(kAllLanes, slot_position_, oldest_.index);
+      if (num_held_ < kMaxChainSlots && position_ + num_bytes - oldest_position <= ring_bytes) break;
+      barrier_wait(oldest_.emptied(), oldest_.parity);
+    }
+    const int offset = p_.slots_offset + offset_;
+    __syncwarp();
+    if (lane() == next_.index) {
+      slot_position_ = position_;
+      records_.slot_offsets[lane()] = offset;
+      barrier_expect(next_.filled(), num_bytes);
+    }
+    __syncwarp();
+    ++num_held_;
+    offset_ += num_bytes;
+    position_ += num_bytes;
+    return shared_address(shared_) + offset;
   }
 
   __device__ __forceinline__ void route(int index) const {
@@ -84,6 +112,7 @@ class ChainFetcher : ChainBlock {
                                : num_experts <= 256 ? receive_and_choose<8>(router, mail)
                                                     : receive_and_choose<16>(router, mail);
     __syncwarp();
+    if (lane() == 0) barrier_arrive(shared_address(records_.route_barriers + index));
   }
 
   template <int kLaneExperts>
@@ -126,9 +155,14 @@ class ChainFetcher : ChainBlock {
     }
   }
 
-  Ring ring_;
-  Ring oldest_;  // of the slots that may still be on their way
-  int num_slots_asked_ = 0;
+  Ring next_;
+  Ring landing_;  // the oldest slot that may still be on its way
+  Ring oldest_;   // and the oldest that may still be read
+  int num_landing_ = 0;
+  int num_held_ = 0;
+  int offset_ = 0;         // of the next slot, in the ring
+  int position_ = 0;       // the same, counted through all rounds of the ring
+  int slot_position_ = 0;  // lane i has that of slot i
 };
 
 }  // namespace outrider::kernels::cuda

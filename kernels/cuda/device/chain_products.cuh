@@ -12,7 +12,8 @@ namespace outrider::kernels::cuda {
 
 class ChainProducts : protected ChainBlock {
  public:
-  __device__ __forceinline__ explicit ChainProducts(std::byte* shared) : ChainBlock(shared), ring_(make_ring()) {}
+  __device__ __forceinline__ explicit ChainProducts(std::byte* shared)
+      : ChainBlock(shared), own_slot_(uniform(threadIdx.x / 32 / kGroupWarps)), ring_(make_ring(own_slot_)) {}
 
  protected:
   __device__ __forceinline__ float* residual() const { return reinterpret_cast<float*>(shared_ + kChainRecordBytes); }
@@ -23,58 +24,73 @@ class ChainProducts : protected ChainBlock {
     return reinterpret_cast<Value*>(records_.mailbox + offset);
   }
 
+  // The first threads bring the inputs while the last ones prepare to finish.
   __device__ __forceinline__ void multiply(int index) {
     const ChainPhase& phase = p_.phases[index];
     const BlockWork& work = records_.works[index];
-    // An idle block keeps the router's input for the experts.
+    // An idle block too keeps the router's input for the experts, and waits for them before their down phase.
     if (phase.input != nullptr) copy_inputs(phase.input, p_.segments[phase.first].product.num_inputs);
-    if (work.num_strips == 0) return;
-
-    // A thread finishes one pair of rows of one choice.
-    const int num_pairs = work.num_strips * kStripPairs;
-    const bool is_down = phase.kind == PhaseKind::kDown;
-    const int num_choices = is_down ? p_.routing.pairs_per_row : 1;
-    const int own_choice =
-        min(static_cast<int>(threadIdx.x * work.inverse_strips >> BlockWork::kInverseBits) / kStripPairs, num_choices);
-    const int own_pair = own_choice == num_choices ? 0 : threadIdx.x - own_choice * num_pairs;
-    const int first_span =
-        own_choice == num_choices ? 0 : own_choice * p_.segments[work.segment].product.weights.num_spans;
-    const SpanSource own = locate(work, first_span);
-    const ProductSegment& segment = own.segment->product;
-    const int row = work.first_strip * kStripRows + 2 * own_pair;
-    const bool finishes = own_choice < num_choices && row < segment.weights.num_rows;
-    // Where the product kernel would end the first part of this tile.
-    const int num_spans = segment.weights.num_spans;
-    const int tile = own.segment->first_tile + row / kBandRows;
-    int end =
-        tile < phase.num_shared_tiles ? phase.spans_per_share - tile * num_spans % phase.spans_per_share : num_spans;
-
-    if (phase.input_mail != kNoMail && phase.kind != PhaseKind::kGateUp) receive_inputs(phase, work);
-    ring_.wait_filled();  // and so the experts are chosen
-    const int expert = expert_of(own.choice);
-    const float* row_scales = segment.weights.row_scales + expert * segment.weights.num_bands * kBandRows + row;
-    const float2 scales = finishes ? __ldg(reinterpret_cast<const float2*>(row_scales)) : float2{};
-    const float2 bias = finishes ? load_bias(segment, expert, row) : float2{};
-    sync_first_threads<kChainThreads>();
-    run_tasks(work);
-    sync_first_threads<kChainThreads>();
-
-    float2 total{};
-    for (int first = 0; finishes && first < num_spans; first = end, end += phase.spans_per_share) {
-      const float2 part = sum(work, own_pair, first_span + first, first_span + min(end, num_spans));
-      total = {total.x + part.x, total.y + part.y};
+    if (phase.kind == PhaseKind::kGateUp) barrier_wait(shared_address(records_.route_barriers + index), 0);
+    if (work.num_strips == 0) return sync_first_threads<kChainThreads>();
+    const int finisher = kChainThreads - 1 - threadIdx.x;
+    Finishing own;
+    if (finisher < work.num_finishers) own = prepare_finishing(phase, work, finisher);
+    if (threadIdx.x < kReceivingThreads && phase.input_mail != kNoMail && phase.kind != PhaseKind::kGateUp) {
+      work.num_spans <= 24 ? receive_inputs<3>(phase, work) : receive_inputs<9>(phase, work);
     }
-    const float2 result{fmaf(total.x, scales.x, bias.x), fmaf(total.y, scales.y, bias.y)};
-    if (is_down) {
-      finish_down(phase, work, row, finishes && own_choice == 0, result);
-    } else if (finishes) {
+    sync_first_threads<kChainThreads>();
+#pragma unroll 1
+    for (int i = 0; i < 2 && work.ranges[i].num_slots > 0; ++i) {
+      const PackedSegment& weights = p_.segments[work.segment + i].product.weights;
+      with_format(weights.format,
+                  [&](auto format) { run_tasks<decltype(format)::kValue>(work, work.ranges[i], weights); });
+    }
+    sync_first_threads<kChainThreads>();
+
+    const float2 result = own.segment != nullptr ? add_up(own, work, phase.spans_per_share) : float2{};
+    if (phase.kind == PhaseKind::kDown) {
+      finish_down(phase, work, finisher, own, result);
+    } else if (own.segment != nullptr) {
       const int choice = work.choice >= 0 ? work.choice : p_.routing.num_used;
-      finish(phase, segment, row, phase.kind == PhaseKind::kGateUp ? choice * phase.input_stride : 0, result);
+      finish(phase, *own.segment, own.row, choice * phase.choice_stride, result);
     }
   }
 
  private:
-  __device__ __forceinline__ static int lane() { return threadIdx.x % 32; }
+  static constexpr int kReceivingThreads = 256;
+
+  // What a thread needs to write one pair of rows.
+  struct Finishing {
+    const ProductSegment* segment = nullptr;  // null for none
+    int row = 0;
+    int first_sum = 0;
+    int first_part_spans = 0;  // where the product kernel would end the first part of this tile
+    float2 scales{};
+    float2 bias{};
+  };
+
+  __device__ __forceinline__ Finishing prepare_finishing(const ChainPhase& phase, const BlockWork& work,
+                                                         int finisher) const {
+    const int num_pairs = work.num_strips * kStripPairs;
+    const int choice = work.span_of(finisher) / kStripPairs;
+    const int pair = finisher - choice * num_pairs;
+    const bool is_down = phase.kind == PhaseKind::kDown;
+    const bool is_shared = is_down && choice == p_.routing.num_used;
+    const ChainSegment& segment = p_.segments[work.segment + is_shared];
+    const PackedSegment& weights = segment.product.weights;
+    const int row = work.first_strip * kStripRows + 2 * pair;
+    if (row >= weights.num_rows) return {};
+    const int expert =
+        work.choice >= 0 || (is_down && !is_shared) ? records_.choices[max(choice, work.choice)].expert : 0;
+    const int tile = segment.first_tile + row / kBandRows;
+    const int share = phase.spans_per_share;
+    return {&segment.product,
+            row,
+            choice * p_.segments[work.segment].product.weights.num_spans * num_pairs + pair,
+            tile < phase.num_shared_tiles ? share - tile * weights.num_spans % share : weights.num_spans,
+            __ldg(reinterpret_cast<const float2*>(weights.row_scales + expert * weights.num_bands * kBandRows + row)),
+            load_bias(segment.product, expert, row)};
+  }
 
   __device__ __forceinline__ float2* task_sums(const BlockWork& work) const {
     return reinterpret_cast<float2*>(shared_ + p_.work_offset + chain_input_bytes(work.num_spans));
@@ -88,99 +104,123 @@ class ChainProducts : protected ChainBlock {
     wait_for_copies();
   }
 
+  // A warp takes whole spans.
+  template <int kAtOnce>
   __device__ __forceinline__ void receive_inputs(const ChainPhase& phase, const BlockWork& work) const {
-    constexpr int kAtOnce = 3;
-    constexpr int kSpanVectors = kSpanColumns / 8;
-    const int num_vectors = work.num_spans * kSpanVectors;
+    constexpr int kWarps = kReceivingThreads / 32;
+    const __half* values = mail<__half>(phase.input_mail);
+    const int num_spans = work.num_spans;
+    const int num_routed_inputs = p_.segments[work.segment].product.num_inputs;
+    const int num_shared_inputs = p_.segments[work.segment + (work.ranges[1].num_slots > 0)].product.num_inputs;
 #pragma unroll 1
-    for (int first = threadIdx.x; first < num_vectors; first += kAtOnce * kChainThreads) {
-      const __half* addresses[kAtOnce] = {};
+    for (int first = threadIdx.x / 32; first < num_spans; first += kAtOnce * kWarps) {
+      const auto column = [&](int i) { return (first + i * kWarps) * kSpanColumns + lane() * 8; };
+      uint32_t present = 0;
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const int vector = first + i * kChainThreads;
-        if (vector >= num_vectors) break;
-        const auto [segment, choice, span] = locate(work, vector / kSpanVectors);
-        const int column = span * kSpanColumns + lane() * 8;
-        const int offset = (choice >= 0 ? choice : p_.routing.num_used) * phase.input_stride + column;
-        if (column < segment->product.num_inputs) addresses[i] = mail<__half>(phase.input_mail) + offset;
+        const int choice = choice_of(work, first + i * kWarps);
+        const int end =
+            choice * phase.choice_stride + (choice == p_.routing.num_used ? num_shared_inputs : num_routed_inputs);
+        present |= first + i * kWarps < num_spans && column(i) < end ? 1U << i : 0;
       }
       uint4 vectors[kAtOnce];
-      receive<__half>(vectors, [&](int i) { return addresses[i]; });
+      receive<__half>(vectors, present, [&](int i) { return values + column(i); });
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kChainThreads < num_vectors) store(inputs() + (first + i * kChainThreads) * 8, vectors[i]);
+        if (first + i * kWarps < num_spans) store(inputs() + column(i), vectors[i]);
       }
     }
   }
 
-  // Every warp passes every slot, so none can mistake one filling of it for another.
-  __device__ __forceinline__ void run_tasks(const BlockWork& shared_work) {
-    const BlockWork work = shared_work;
-    const std::byte* slots = shared_ + p_.slots_offset;
+  template <WeightFormat kFormat>
+  __device__ __forceinline__ void run_tasks(const BlockWork& work, TaskRange range, const PackedSegment& weights) {
+    constexpr int kAtOnce = tasks_at_once(kFormat);
     const uint32_t lane_inputs = shared_address(inputs()) + lane() / 8 * 16;
-    float2* sums_of_lane = task_sums(work) + lane() / 4;
-    const PackedSegment* routed = &p_.segments[work.segment].product.weights;
-    const int first_shared_span = work.inverse_spans == 0 ? work.num_spans : p_.routing.num_used * routed->num_spans;
-    int task = uniform(threadIdx.x / 32);
+    float2* lane_sums = task_sums(work) + lane() / 4;
+    const int warp = threadIdx.x / 32 % kGroupWarps;
+    const int inverse_strips = work.inverse_strips;
 #pragma unroll 1
-    for (int first = 0; first < work.num_tasks(); first += work.slot_tasks) {
+    for (; own_slot_ < range.num_slots; own_slot_ += kChainGroups) {
+      const int first = range.first + own_slot_ * kGroupWarps * kAtOnce;
       ring_.wait_filled();
-      if (task < min(first + work.slot_tasks, work.num_tasks())) {
-        const int span = work.span_of(task);
-        const PackedSegment& weights = p_.segments[work.segment + (span >= first_shared_span)].product.weights;
-        const std::byte* strips = slots + ring_.index * kChainSlotBytes + (task - first) * work.task_bytes;
-        float sums[4] = {};
-        with_format(weights.format, [&](auto format) {
-          multiply_span<decltype(format)::kValue>(weights, strips, lane_inputs + chain_input_bytes(span), sums);
-        });
-        // This store waits for every load of the slot, so the release cannot overtake one.
-        if (lane() % 4 == 0) sums_of_lane[task * kStripPairs] = {sums[0], sums[2]};
-        task += kChainWarps;
+      if (first + warp * kAtOnce < range.end) {
+        const std::byte* slot = shared_ + records_.slot_offsets[ring_.index];
+        int tasks[kAtOnce];  // a last one without a partner is done twice
+        const std::byte* strips[kAtOnce];
+        uint32_t task_inputs[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          tasks[i] = min(first + warp * kAtOnce + i, range.end - 1);
+          strips[i] = slot + (tasks[i] - first) * range.task_bytes;
+          task_inputs[i] = lane_inputs + chain_input_bytes(tasks[i] * inverse_strips >> BlockWork::kInverseBits);
+        }
+        float sums[kAtOnce][4] = {};
+        multiply_spans<kFormat>(weights, strips, task_inputs, sums);
+        // These stores wait for every load of the slot, so the release cannot overtake one.
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          if (lane() % 4 == 0) lane_sums[tasks[i] * kStripPairs] = {sums[i][0], sums[i][2]};
+        }
       }
-      ring_.release(lane());
+      ring_.release(lane(), kChainGroups);
     }
+    own_slot_ -= range.num_slots;
   }
 
   // All eight columns of the tensor cores' input are the one row.
-  template <WeightFormat kFormat>
-  __device__ __forceinline__ static void multiply_span(const PackedSegment& weights, const std::byte* strips,
-                                                       uint32_t inputs, float (&sums)[4]) {
+  template <WeightFormat kFormat, int kTasks>
+  __device__ __forceinline__ static void multiply_spans(const PackedSegment& weights,
+                                                        const std::byte* (&strips)[kTasks],
+                                                        const uint32_t (&inputs)[kTasks], float (&sums)[kTasks][4]) {
     constexpr int kBlockChunks = block_columns(kFormat) / kChunkColumns;
-    typename Strip<kFormat>::Header header;
+    typename Strip<kFormat>::Header headers[kTasks];
 #pragma unroll
     for (int chunk = 0; chunk < kSpanColumns / kChunkColumns; ++chunk) {
-      const std::byte* strip = strips + chunk / kBlockChunks * strip_bytes_of<kFormat>(weights);
-      if (chunk % kBlockChunks == 0) header = Strip<kFormat>::load_header(strip, lane(), weights);
-      const auto loaded = Strip<kFormat>::load_chunk(strip, chunk % kBlockChunks, lane());
+      typename Strip<kFormat>::Chunk loaded[kTasks];
+      uint32_t values[kTasks][2][4];
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        uint32_t values[4];
-        load_blocks(values, inputs + (chunk * 2 + half) * kChunkColumns);
+      for (int task = 0; task < kTasks; ++task) {
+        const std::byte* strip = strips[task] + chunk / kBlockChunks * strip_bytes_of<kFormat>(weights);
+        if (chunk % kBlockChunks == 0) headers[task] = Strip<kFormat>::load_header(strip, lane(), weights);
+        loaded[task] = Strip<kFormat>::load_chunk(strip, chunk % kBlockChunks, lane());
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          StepOperands operands;
-          Strip<kFormat>::unpack(header, loaded, chunk % kBlockChunks, 2 * half + i, operands);
-          warp_multiply(sums, operands, values[2 * i], values[2 * i + 1]);
-        }
+        for (int half = 0; half < 2; ++half)
+          load_blocks(values[task][half], inputs[task] + (chunk * 2 + half) * kChunkColumns);
+      }
+#pragma unroll
+      for (int i = 0; i < kChunkSteps * kTasks; ++i) {
+        const int step = i / kTasks;
+        const int task = i % kTasks;
+        StepOperands operands;
+        Strip<kFormat>::unpack(headers[task], loaded[task], chunk % kBlockChunks, step, operands);
+        const uint32_t* pair = values[task][step / 2] + step % 2 * 2;
+        warp_multiply(sums[task], operands, pair[0], pair[1]);
       }
     }
   }
 
-  // Over spans [first, end), for a pair that counts through the block's strips.
-  __device__ __forceinline__ float2 sum(const BlockWork& work, int pair, int first, int end) const {
+  __device__ __forceinline__ float2 add_up(const Finishing& own, const BlockWork& work, int part_spans) const {
     constexpr int kAtOnce = 8;
     const int stride = work.num_strips * kStripPairs;
-    const float2* sums = task_sums(work) + pair;
+    const int num_spans = own.segment->weights.num_spans;
+    const float2* sums = task_sums(work) + own.first_sum;
     float2 total{};
+    float2 part{};
+    int part_end = own.first_part_spans;
 #pragma unroll 1
-    for (int span = first; span < end; span += kAtOnce) {
-      float2 parts[kAtOnce];
+    for (int first = 0; first < num_spans; first += kAtOnce) {
+      float2 spans[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) parts[i] = span + i < end ? sums[(span + i) * stride] : float2{};
+      for (int i = 0; i < kAtOnce; ++i) spans[i] = first + i < num_spans ? sums[(first + i) * stride] : float2{};
 #pragma unroll
-      for (const float2 part : parts) total = {total.x + part.x, total.y + part.y};
+      for (int i = 0; i < kAtOnce; ++i) {
+        const bool starts_part = first + i == part_end;
+        total = starts_part ? float2{total.x + part.x, total.y + part.y} : total;
+        part = starts_part ? spans[i] : float2{part.x + spans[i].x, part.y + spans[i].y};
+        part_end += starts_part ? part_spans : 0;
+      }
     }
-    return total;
+    return {fmaf(total.x + part.x, own.scales.x, own.bias.x), fmaf(total.y + part.y, own.scales.y, own.bias.y)};
   }
 
   __device__ __forceinline__ void finish(const ChainPhase& phase, const ProductSegment& segment, int row,
@@ -206,13 +246,15 @@ class ChainProducts : protected ChainBlock {
   }
 
   // Weighs the choices' outputs as the norm kernel does.
-  __device__ __forceinline__ void finish_down(const ChainPhase& phase, const BlockWork& work, int row, bool finishes,
-                                              float2 result) const {
+  __device__ __forceinline__ void finish_down(const ChainPhase& phase, const BlockWork& work, int finisher,
+                                              const Finishing& own, float2 result) const {
     constexpr int kAtOnce = 9;
-    auto* outputs = reinterpret_cast<uint32_t*>(task_sums(work) + work.num_tasks() * kStripPairs) + threadIdx.x;
+    const int num_pairs = work.num_strips * kStripPairs;
+    auto* outputs = reinterpret_cast<uint32_t*>(task_sums(work) + work.num_spans * num_pairs) + finisher;
     *outputs = pack_halves(result.x, result.y);
     sync_first_threads<kChainThreads>();
-    if (!finishes) return;
+    if (own.segment == nullptr || finisher >= num_pairs) return;
+    const int row = own.row;
     const int num_choices = p_.routing.pairs_per_row;
     float2 total = phase.adds_residual ? load<float2>(residual() + row) : float2{};
 #pragma unroll 1
@@ -221,7 +263,7 @@ class ChainProducts : protected ChainBlock {
       for (int i = 0; i < kAtOnce; ++i) {
         const int choice = min(first + i, num_choices - 1);
         const float weight = first + i < num_choices ? records_.choices[choice].weight : 0;
-        const float2 values = unpack_halves(outputs[choice * work.num_strips * kStripPairs]);
+        const float2 values = unpack_halves(outputs[choice * num_pairs]);
         total = {fmaf(weight, values.x, total.x), fmaf(weight, values.y, total.y)};
       }
     }
@@ -232,6 +274,7 @@ class ChainProducts : protected ChainBlock {
     if (phase.output != nullptr) store(static_cast<float*>(phase.output) + row, total);
   }
 
+  int own_slot_;  // the group's next, counted from the first of the range at hand
   Ring ring_;
 };
 

@@ -150,10 +150,11 @@ __device__ __forceinline__ void recur(DeltaMatrix& matrix, DeltaToken& token, fl
 }
 
 // By a block's first kDeltaThreads threads. `await_inputs` is called once all that is older has been asked for; from
-// then on, only as many of the shared tokens are used as the run has.
-template <typename AwaitInputs>
+// then on, only as many of the shared tokens are used as the run has. `on_output` is called once the outputs are
+// written.
+template <typename AwaitInputs, typename OnOutput>
 __device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan& run, int index, DeltaShared& shared,
-                                            AwaitInputs await_inputs) {
+                                            AwaitInputs await_inputs, OnOutput on_output) {
   const DeltaHead head(op, run, index);
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
@@ -182,7 +183,7 @@ __device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan&
   for (int token = 0; token < run.num_rows; ++token) {
     const int draft = token - (run.num_rows - run.num_drafts);
     recur(matrix, shared.tokens[token], op.epsilon, draft >= 0 ? head.log() + draft : nullptr);
-    if (draft == -1) head.store_matrix(matrix, threadIdx.x);
+    if (draft == -1 && run.num_drafts > 0) head.store_matrix(matrix, threadIdx.x);
   }
   sync_first_threads<kDeltaThreads>();
 
@@ -196,6 +197,8 @@ __device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan&
           uint2{pack_halves(o.x * scale * norm_weights.x * silu(low.x), o.y * scale * norm_weights.y * silu(low.y)),
                 pack_halves(o.z * scale * norm_weights.z * silu(high.x), o.w * scale * norm_weights.w * silu(high.y))});
   }
+  on_output();
+  if (run.num_drafts == 0) head.store_matrix(matrix, threadIdx.x);
 }
 
 }  // namespace outrider::kernels::cuda

@@ -24,13 +24,12 @@ __device__ __forceinline__ uint32_t peek_word(const void* mail) {
   return word;
 }
 
-__device__ __forceinline__ uint4 peek_vector(const void* mail) {
-  uint4 v;
-  asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(mail)
+// It does not branch, so that several are under way at once.
+__device__ __forceinline__ void peek_vector_if(bool wanted, uint4& v, const void* mail) {
+  asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %5, 0;\n@p ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+               : "l"(mail), "r"(int{wanted})
                : "memory");
-  return v;
 }
 
 template <typename Value>
@@ -51,20 +50,17 @@ class Patience {
   uint32_t num_tries_ = 0;
 };
 
-// Waits for kCount vectors together. address(i) is that of vector i, or null for zeros.
+// Waits for kCount vectors together. Vector i comes from address(i) if bit i of `wanted` is set, and is otherwise zero.
 template <typename Value, int kCount, typename Address>
-__device__ __forceinline__ void receive(uint4 (&vectors)[kCount], Address address) {
+__device__ __forceinline__ void receive(uint4 (&vectors)[kCount], uint32_t wanted, Address address) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) vectors[i] = address(i) != nullptr ? uint4{} : uint4{~0U, ~0U, ~0U, ~0U};
-  for (Patience patience;; patience.spend()) {
-    bool has_all = true;
+  for (uint4& v : vectors) v = {~0U, ~0U, ~0U, ~0U};
+  for (Patience patience; wanted != 0; patience.spend()) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (has_arrived<Value>(vectors[i])) continue;
-      vectors[i] = peek_vector(address(i));
-      has_all = false;
-    }
-    if (has_all) break;
+    for (int i = 0; i < kCount; ++i) peek_vector_if((wanted >> i & 1) != 0, vectors[i], address(i));
+    wanted = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) wanted |= has_arrived<Value>(vectors[i]) ? 0 : 1U << i;
   }
 #pragma unroll
   for (uint4& v : vectors) v = {~v.x, ~v.y, ~v.z, ~v.w};

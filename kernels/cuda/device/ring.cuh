@@ -17,14 +17,15 @@ struct Ring {
   __device__ __forceinline__ void wait_filled() const { barrier_wait(filled(), parity); }
   __device__ __forceinline__ void wait_emptied() const { barrier_wait(emptied(), parity ^ 1); }
   // For a warp that has finished reading the buffer.
-  __device__ __forceinline__ void release(int lane) {
+  __device__ __forceinline__ void release(int lane, int count = 1) {
     __syncwarp();
     if (lane == 0) barrier_arrive(emptied());
-    advance();
+    advance(count);
   }
-  __device__ __forceinline__ void advance() {
-    if (++index == size) {
-      index = 0;
+  __device__ __forceinline__ void advance(int count = 1) {
+    index += count;
+    if (index >= size) {
+      index -= size;
       parity ^= 1;
     }
   }
