@@ -7,7 +7,7 @@
 namespace outrider::kernels::cuda {
 namespace {
 
-// A block's sums and inputs may take this much, which leaves its ring four of the largest slots.
+// A block's sums and inputs may take this much, which leaves its ring room for two of the largest slots.
 constexpr int kMaxWorkBytes = 64 << 10;
 constexpr int kMaxBlockStrips = kChainThreads / kStripPairs;
 constexpr int kMailAlignmentBytes = 128;
@@ -143,7 +143,8 @@ bool Chain::try_add_norm(const Stream& stream, int width, const StreamAddend& ad
 bool Chain::try_add_delta_net(const DeltaNetOp& op, KernelWork work) {
   const DeltaNetShape& shape = op.shape;
   const int num_inputs = shape.conv_channels() + shape.output_width() + 2 * shape.num_value_heads;
-  const int work_bytes = std::max(kMinChainDeltaBytes, kChainDeltaRowOffset + mail_bytes(num_inputs, false));
+  const int work_bytes =
+      chain_delta_offset(shape) + std::max(kMinChainDeltaBytes, kChainDeltaRowOffset + mail_bytes(num_inputs, false));
   if (!is_wanted() || !last_makes(op.input.data, num_inputs, /*is_float=*/false) ||
       last().kind != PhaseKind::kProduct || !has_room_for({1, 0, 0, 1, mail_bytes(num_inputs, false)}) ||
       work_bytes > kMaxWorkBytes || shape.num_value_heads > step_.queue->num_multiprocessors()) {

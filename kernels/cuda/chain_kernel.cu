@@ -7,6 +7,8 @@
 namespace outrider::kernels::cuda {
 namespace {
 
+#if OUTRIDER_HOPPER
+
 static_assert(sizeof(DeltaToken) <= kChainDeltaRowOffset && sizeof(DeltaShared::accepted) <= kMinChainDeltaBytes);
 
 // The computing warps.
@@ -34,7 +36,7 @@ class ChainRunner : ChainProducts {
           norm<kMaxChainWidth / kNormThreads / 4>(phase);
         }
       } else if (phase.kind == PhaseKind::kDelta) {
-        if (threadIdx.x < kDeltaThreads) delta(phase);
+        delta(phase);
       } else {
         multiply(index);
       }
@@ -48,12 +50,12 @@ class ChainRunner : ChainProducts {
   }
 
  private:
-  // Whether the next phase could overwrite the work area while this one reads it. A norm writes only once all of this
-  // phase's results have come, and what follows a norm or a router begins with a barrier.
+  // Only a product's mail could overwrite the work area while the product before still reads it. A norm writes once
+  // all results have come, the others begin with a barrier, and a delta-net phase keeps clear of the next one's inputs.
   __device__ __forceinline__ bool needs_barrier_after(int index) const {
-    if (index + 1 == p_.num_phases || p_.phases[index].kind == PhaseKind::kNorm) return false;
+    if (index + 1 == p_.num_phases || p_.phases[index].num_segments == 0) return false;
     const PhaseKind next = p_.phases[index + 1].kind;
-    return next != PhaseKind::kNorm && next != PhaseKind::kGateUp;
+    return next == PhaseKind::kProduct || next == PhaseKind::kDown;
   }
 
   template <int kVectors>
@@ -102,20 +104,34 @@ class ChainRunner : ChainProducts {
   }
 
   // The head's inputs go to their places in a row in shared memory, and its output comes from there.
-  __device__ __forceinline__ void delta(const ChainPhase& phase) const {
+  __device__ __forceinline__ void delta(const ChainPhase& phase) {
     DeltaNetOp op = p_.deltas[phase.first];
-    if (blockIdx.x >= op.shape.num_value_heads) return;
-    __half* row = inputs() + kChainDeltaRowOffset / sizeof(__half);
+    const bool has_head = blockIdx.x < op.shape.num_value_heads;
+    if (has_head) wait_for_state();
+    sync_first_threads<kChainThreads>();
+    if (!has_head) return;
+    const auto leave_slots = [&] {
+      fence_async_shared();
+      sync_first_threads<kChainThreads>();
+      release_state();
+    };
+    if (threadIdx.x >= kDeltaThreads) return leave_slots();
+
+    std::byte* area = reinterpret_cast<std::byte*>(inputs()) + chain_delta_offset(op.shape);
+    auto* row = reinterpret_cast<__half*>(area + kChainDeltaRowOffset);
     op.input.data = op.output.data = row;
     const RunPlan run{.num_rows = 1,
                       .first_position = records_.run.first_position,
                       .slot = records_.run.slot,
                       .num_accepted_drafts = records_.run.num_accepted_drafts};
+    const DeltaHead head(op, run, blockIdx.x);
+    DeltaMatrix matrix;
+    head.read_matrix(matrix, [vectors = state() + threadIdx.x](int i) { return vectors[i]; });
     const auto await_inputs = [&] {
-      receive_head(op.shape, DeltaHead(op, run, blockIdx.x), mail<__half>(phase.input_mail), row);
-      sync_first_threads<kDeltaThreads>();
+      receive_head(op.shape, head, mail<__half>(phase.input_mail), row);
+      leave_slots();
     };
-    decode_head(op, run, blockIdx.x, *reinterpret_cast<DeltaShared*>(inputs()), await_inputs, [&] {
+    decode_head(op, run, head, matrix, *reinterpret_cast<DeltaShared*>(area), await_inputs, [&] {
       if (threadIdx.x < 32) send_head(phase, row);
       sync_first_threads<kDeltaThreads>();  // or the state's stores would be ahead of the mail
     });
@@ -177,10 +193,12 @@ __device__ __forceinline__ void set_up(const ChainParams& params, std::byte* sha
   __syncthreads();
 }
 
+#endif
+
 __global__ void __launch_bounds__(kChainThreads + 32, 1)
     run_chain(const __grid_constant__ ChainParams params, uint64_t* stamp) {
-  extern __shared__ __align__(128) std::byte chain_shared[];
 #if OUTRIDER_HOPPER
+  extern __shared__ __align__(128) std::byte chain_shared[];
   const EndStamp end_stamp(stamp == nullptr ? nullptr : stamp + (params.num_phases - 1) * kStampWords);
   set_up(params, chain_shared);
   if (threadIdx.x < kChainThreads) {

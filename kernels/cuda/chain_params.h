@@ -95,6 +95,11 @@ constexpr int chain_work_bytes(int num_spans, int num_strips) {
   return chain_input_bytes(num_spans) + num_spans * num_strips * kStripRows * sizeof(float);
 }
 
+// A delta-net phase works past the inputs of the product that follows it.
+__host__ __device__ constexpr int chain_delta_offset(const DeltaNetShape& shape) {
+  return chain_input_bytes(ceil_div(shape.output_width(), kSpanColumns));
+}
+
 using ChainKernel = void (*)(ChainParams, uint64_t*);
 ChainKernel chain_kernel();
 

@@ -19,8 +19,11 @@ __global__ void __launch_bounds__(kDeltaThreads, 2)
   let_next_kernel_start();
   if (blockIdx.y >= p.plan.counts->num_short_runs) return;
   const RunPlan run = p.plan.short_runs[blockIdx.y];
+  const DeltaHead head(p.op, run, blockIdx.x);
+  DeltaMatrix matrix;
+  head.load_matrix(matrix, threadIdx.x);
   decode_head(
-      p.op, run, blockIdx.x, shared, [&] { wait_for_inputs(stamp); }, [] {});
+      p.op, run, head, matrix, shared, [&] { wait_for_inputs(stamp); }, [] {});
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 //
 // A block owns whole strips of each matrix, so no sum passes between blocks. A task is one span of one strip, and tasks
 // run through the block's strips first, which lie side by side. A slot of the ring holds the tasks that one group of
-// warps takes at a time, and the groups take slots in turn.
+// warps takes at a time, block by block, and the groups take slots in turn.
 #pragma once
 
 #include "kernels/cuda/chain_params.h"
@@ -22,10 +22,9 @@ __device__ constexpr int tasks_at_once(WeightFormat format) {
 }
 
 // Consecutive tasks in one segment.
-struct alignas(16) TaskRange {
+struct TaskRange {
   int first = 0;
   int end = 0;
-  int task_bytes = 0;
   int num_slots = 0;
 };
 
@@ -90,7 +89,7 @@ class ChainBlock {
       work.num_spans += num_copies * source.product.weights.num_spans;
       const int end = work.num_spans * work.num_strips;
       const int slot_tasks = kGroupWarps * tasks_at_once(source.product.weights.format);
-      return TaskRange{first, end, source.task_bytes(), ceil_div(end - first, slot_tasks)};
+      return TaskRange{first, end, ceil_div(end - first, slot_tasks)};
     };
     work.ranges[0] = append(segment, is_down ? p_.routing.num_used : 1);
     if (is_down) work.inverse_spans = ceil_div(1 << BlockWork::kInverseBits, segment.product.weights.num_spans);

@@ -19,6 +19,7 @@ class ChainFetcher : ChainBlock {
       const ChainPhase& phase = p_.phases[index];
       if (phase.num_segments == 0) {
         if (p_.prefetches) prefetch_for(phase);
+        if (phase.kind == PhaseKind::kDelta) fetch_state(p_.deltas[phase.first]);
         continue;
       }
       const BlockWork& work = records_.works[index];
@@ -53,13 +54,21 @@ class ChainFetcher : ChainBlock {
       const uint32_t band = expert * weights.num_bands + strip / kBandStrips;
       const size_t index = (band * weights.num_spans + span) * num_blocks * kBandStrips + strip % kBandStrips;
       const std::byte* source = weights.blocks + index * num_bytes;
+      // Issuing a copy is slow, so each takes as many strips as lie side by side.
+      const bool leads = (lane() & (slot_tasks - 1)) == 0 || strip == work.first_strip || strip % kBandStrips == 0;
+      const uint32_t ends = __ballot_sync(kAllLanes, leads || batch + lane() >= range.end) >> 1 | 1U << 31;
+      const int run_bytes = __ffs(ends >> lane()) * num_bytes;
 #pragma unroll 1
       for (int first = 0; first < min(32, range.end - batch); first += slot_tasks) {
         const int num_tasks = min(slot_tasks, range.end - batch - first);
-        const uint32_t destination = take_slot(num_tasks * range.task_bytes) + (lane() - first) * range.task_bytes;
+        const int block_stride = slot_tasks * num_bytes;
+        const int last_block_bytes = num_tasks * num_bytes;
+        const uint32_t destination =
+            (lane() - first) * num_bytes +
+            take_slot((num_blocks - 1) * block_stride + last_block_bytes, num_blocks * last_block_bytes);
 #pragma unroll 1
-        for (int block = 0; lane() >= first && lane() < first + num_tasks && block < num_blocks; ++block) {
-          bulk_copy(destination + block * num_bytes, source + block * kBandStrips * num_bytes, num_bytes,
+        for (int block = 0; leads && lane() >= first && lane() < first + num_tasks && block < num_blocks; ++block) {
+          bulk_copy(destination + block * block_stride, source + block * kBandStrips * num_bytes, run_bytes,
                     next_.filled(), policy);
         }
         next_.advance();
@@ -71,8 +80,21 @@ class ChainFetcher : ChainBlock {
     }
   }
 
-  // Waits for room, and returns the shared address of a slot whose barrier expects that many bytes.
-  __device__ __forceinline__ uint32_t take_slot(int num_bytes) {
+  // A head's matrix fills the first of three slots, so that every group of warps has one to wait for.
+  __device__ __forceinline__ void fetch_state(const DeltaNetOp& op) {
+    if (blockIdx.x >= op.shape.num_value_heads) return;
+#pragma unroll 1
+    for (int slot = 0; slot < kChainGroups; ++slot, next_.advance()) {
+      const int num_bytes = slot == 0 ? kDeltaMatrixBytes : 0;
+      const uint32_t destination = take_slot(num_bytes, num_bytes);
+      if (slot > 0 || lane() > 0) continue;
+      bulk_copy(destination, DeltaHead(op, records_.run, blockIdx.x).state(), num_bytes, next_.filled(),
+                cache_policy(/*read_once=*/true));
+    }
+  }
+
+  // Waits for room, and returns the shared address of a slot of `num_bytes`, whose barrier expects `num_copied_bytes`.
+  __device__ __forceinline__ uint32_t take_slot(int num_bytes, int num_copied_bytes) {
     const int ring_bytes = p_.ring_bytes;
     if (offset_ + num_bytes > ring_bytes) {
       position_ += ring_bytes - offset_;
@@ -94,7 +116,7 @@ class ChainFetcher : ChainBlock {
     if (lane() == next_.index) {
       slot_position_ = position_;
       records_.slot_offsets[lane()] = offset;
-      barrier_expect(next_.filled(), num_bytes);
+      barrier_expect(next_.filled(), num_copied_bytes);
     }
     __syncwarp();
     ++num_held_;
@@ -150,8 +172,10 @@ class ChainFetcher : ChainBlock {
                     kDeltaHead * kConvTaps * sizeof(float));
     } else if (lane() == 3) {
       bulk_prefetch(head.history(0, 0), kConvHistory * kHeadChannels * sizeof(__half));
-    } else if (lane() == 4) {
-      bulk_prefetch(head.state(), kDeltaMatrixBytes);
+    } else if (lane() < 7) {
+      const float* values =
+          lane() == 4 ? op.norm_weight : (lane() == 5 ? op.decay_rate : op.decay_bias) + blockIdx.x / 4 * 4;
+      bulk_prefetch(values, (lane() == 4 ? kDeltaHead : 4) * sizeof(float));
     }
   }
 

@@ -24,6 +24,14 @@ class ChainProducts : protected ChainBlock {
     return reinterpret_cast<Value*>(records_.mailbox + offset);
   }
 
+  // For the slots of ChainFetcher::fetch_state. Every warp calls both, with a barrier after the first.
+  __device__ __forceinline__ void wait_for_state() const { ring_.wait_filled(); }
+  __device__ __forceinline__ void release_state() { ring_.release(lane(), kChainGroups); }
+  __device__ __forceinline__ const float4* state() const {
+    const int slot = ring_.index - own_slot_;
+    return reinterpret_cast<const float4*>(shared_ + records_.slot_offsets[slot < 0 ? slot + kMaxChainSlots : slot]);
+  }
+
   // The first threads bring the inputs while the last ones prepare to finish.
   __device__ __forceinline__ void multiply(int index) {
     const ChainPhase& phase = p_.phases[index];
@@ -35,8 +43,16 @@ class ChainProducts : protected ChainBlock {
     const int finisher = kChainThreads - 1 - threadIdx.x;
     Finishing own;
     if (finisher < work.num_finishers) own = prepare_finishing(phase, work, finisher);
-    if (threadIdx.x < kReceivingThreads && phase.input_mail != kNoMail && phase.kind != PhaseKind::kGateUp) {
-      work.num_spans <= 24 ? receive_inputs<3>(phase, work) : receive_inputs<9>(phase, work);
+    if (phase.input_mail != kNoMail && phase.kind != PhaseKind::kGateUp) {
+      // After a delta-net phase, the first two groups may still be storing its state.
+      const bool is_by_last = p_.phases[index - 1].kind == PhaseKind::kDelta;
+      const int num_warps = is_by_last ? kGroupWarps : 2 * kGroupWarps;
+      const int warp = static_cast<int>(threadIdx.x / 32) - (is_by_last ? 2 * kGroupWarps : 0);
+      if (warp >= 0 && warp < num_warps && work.num_spans <= 4 * num_warps) {
+        receive_inputs<4>(phase, work, warp, num_warps);
+      } else if (warp >= 0 && warp < num_warps) {
+        receive_inputs<9>(phase, work, warp, num_warps);
+      }
     }
     sync_first_threads<kChainThreads>();
 #pragma unroll 1
@@ -57,8 +73,6 @@ class ChainProducts : protected ChainBlock {
   }
 
  private:
-  static constexpr int kReceivingThreads = 256;
-
   // What a thread needs to write one pair of rows.
   struct Finishing {
     const ProductSegment* segment = nullptr;  // null for none
@@ -104,30 +118,30 @@ class ChainProducts : protected ChainBlock {
     wait_for_copies();
   }
 
-  // A warp takes whole spans.
+  // Each of `num_warps` warps takes whole spans.
   template <int kAtOnce>
-  __device__ __forceinline__ void receive_inputs(const ChainPhase& phase, const BlockWork& work) const {
-    constexpr int kWarps = kReceivingThreads / 32;
+  __device__ __forceinline__ void receive_inputs(const ChainPhase& phase, const BlockWork& work, int warp,
+                                                 int num_warps) const {
     const __half* values = mail<__half>(phase.input_mail);
     const int num_spans = work.num_spans;
     const int num_routed_inputs = p_.segments[work.segment].product.num_inputs;
     const int num_shared_inputs = p_.segments[work.segment + (work.ranges[1].num_slots > 0)].product.num_inputs;
 #pragma unroll 1
-    for (int first = threadIdx.x / 32; first < num_spans; first += kAtOnce * kWarps) {
-      const auto column = [&](int i) { return (first + i * kWarps) * kSpanColumns + lane() * 8; };
+    for (int first = warp; first < num_spans; first += kAtOnce * num_warps) {
+      const auto column = [&](int i) { return (first + i * num_warps) * kSpanColumns + lane() * 8; };
       uint32_t present = 0;
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const int choice = choice_of(work, first + i * kWarps);
+        const int choice = choice_of(work, first + i * num_warps);
         const int end =
             choice * phase.choice_stride + (choice == p_.routing.num_used ? num_shared_inputs : num_routed_inputs);
-        present |= first + i * kWarps < num_spans && column(i) < end ? 1U << i : 0;
+        present |= first + i * num_warps < num_spans && column(i) < end ? 1U << i : 0;
       }
       uint4 vectors[kAtOnce];
       receive<__half>(vectors, present, [&](int i) { return values + column(i); });
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kWarps < num_spans) store(inputs() + column(i), vectors[i]);
+        if (first + i * num_warps < num_spans) store(inputs() + column(i), vectors[i]);
       }
     }
   }
@@ -151,7 +165,7 @@ class ChainProducts : protected ChainBlock {
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
           tasks[i] = min(first + warp * kAtOnce + i, range.end - 1);
-          strips[i] = slot + (tasks[i] - first) * range.task_bytes;
+          strips[i] = slot + (tasks[i] - first) * strip_bytes_of<kFormat>(weights);
           task_inputs[i] = lane_inputs + chain_input_bytes(tasks[i] * inverse_strips >> BlockWork::kInverseBits);
         }
         float sums[kAtOnce][4] = {};
@@ -180,7 +194,8 @@ class ChainProducts : protected ChainBlock {
       uint32_t values[kTasks][2][4];
 #pragma unroll
       for (int task = 0; task < kTasks; ++task) {
-        const std::byte* strip = strips[task] + chunk / kBlockChunks * strip_bytes_of<kFormat>(weights);
+        const std::byte* strip =
+            strips[task] + chunk / kBlockChunks * kGroupWarps * kTasks * strip_bytes_of<kFormat>(weights);
         if (chunk % kBlockChunks == 0) headers[task] = Strip<kFormat>::load_header(strip, lane(), weights);
         loaded[task] = Strip<kFormat>::load_chunk(strip, chunk % kBlockChunks, lane());
 #pragma unroll

@@ -153,14 +153,12 @@ __device__ __forceinline__ void recur(DeltaMatrix& matrix, DeltaToken& token, fl
 // then on, only as many of the shared tokens are used as the run has. `on_output` is called once the outputs are
 // written.
 template <typename AwaitInputs, typename OnOutput>
-__device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan& run, int index, DeltaShared& shared,
-                                            AwaitInputs await_inputs, OnOutput on_output) {
-  const DeltaHead head(op, run, index);
+__device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan& run, const DeltaHead& head,
+                                            DeltaMatrix& matrix, DeltaShared& shared, AwaitInputs await_inputs,
+                                            OnOutput on_output) {
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
 
-  DeltaMatrix matrix;
-  head.load_matrix(matrix, threadIdx.x);
   Convolution convolution(head);
   const float2 decay_weights = head.decay_weights();
   const auto norm_weights = load<float4>(op.norm_weight + lane * 4);

@@ -42,9 +42,15 @@ class DeltaHead {
 
   // `thread` counts through the kDeltaThreads that hold the matrix.
   __device__ __forceinline__ void load_matrix(DeltaMatrix& matrix, int thread) const {
+    read_matrix(matrix, [&](int i) { return __ldcs(matrix_vectors() + thread + i); });
+  }
+
+  // `vector(i)` is the stored one that lies i after the thread's first.
+  template <typename Vector>
+  __device__ __forceinline__ void read_matrix(DeltaMatrix& matrix, Vector vector) const {
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const float4 v = run_.first_position == 0 ? float4{} : __ldcs(matrix_vectors() + thread + i * kDeltaThreads);
+      const float4 v = run_.first_position == 0 ? float4{} : vector(i * kDeltaThreads);
       matrix[4 * i] = v.x;
       matrix[4 * i + 1] = v.y;
       matrix[4 * i + 2] = v.z;
