@@ -18,7 +18,7 @@ class ChainFetcher : ChainBlock {
     for (int index = 0; index < p_.num_phases; ++index) {
       const ChainPhase& phase = p_.phases[index];
       if (phase.num_segments == 0) {
-        if (p_.prefetches) prefetch_for(phase);
+        prefetch_for(phase);
         if (phase.kind == PhaseKind::kDelta) fetch_state(p_.deltas[phase.first]);
         continue;
       }
@@ -32,32 +32,58 @@ class ChainFetcher : ChainBlock {
   }
 
  private:
-  // Each lane works out where one task's weights are, which serves for several slots.
+  // Where one task's weights are. Issuing a copy is slow, so each takes as many strips as lie side by side in a slot.
+  struct Source {
+    const std::byte* strips;
+    int run_bytes;        // 0 for a task that is part of an earlier one's copy, or past the end
+    const float* scales;  // null but in a first span
+  };
+
+  // Of tasks `batch` to `batch + 31`, one for each lane.
+  __device__ __forceinline__ Source locate(const BlockWork& work, int range_index, int batch) const {
+    const int end = work.ranges[range_index].end;
+    const ChainSegment& segment = p_.segments[work.segment + range_index];
+    const PackedSegment& weights = segment.product.weights;
+    const bool is_routed = range_index == 0 && (work.choice >= 0 || work.inverse_spans != 0);
+    const int task = min(batch + lane(), end - 1);
+    const int input_span = work.span_of(task);
+    const int choice = choice_of(work, input_span);
+    const int span = input_span - choice * p_.segments[work.segment].product.weights.num_spans;
+    const int expert = is_routed ? records_.choices[max(choice, work.choice)].expert : 0;
+    const uint32_t strip = work.first_strip + task - input_span * work.num_strips;
+    const uint32_t band = expert * weights.num_bands + strip / kBandStrips;
+    const size_t index =
+        (band * weights.num_spans + span) * segment.blocks_per_span * kBandStrips + strip % kBandStrips;
+    const bool is_live = batch + lane() < end;
+    const bool leads = (lane() & (kGroupWarps * tasks_at_once(weights.format) - 1)) == 0 || strip == work.first_strip ||
+                       strip % kBandStrips == 0;
+    const uint32_t ends = __ballot_sync(kAllLanes, leads || !is_live) >> 1 | 1U << 31;
+    return {weights.blocks + index * segment.bytes_per_strip,
+            leads && is_live ? __ffs(ends >> lane()) * segment.bytes_per_strip : 0,
+            span == 0 ? weights.row_scales + band * kBandRows + strip % kBandStrips * kStripRows : nullptr};
+  }
+
   __device__ __forceinline__ void fetch(const BlockWork& work, int range_index) {
     const TaskRange range = work.ranges[range_index];
     if (range.num_slots == 0) return;
     const ChainSegment& segment = p_.segments[work.segment + range_index];
-    const PackedSegment& weights = segment.product.weights;
-    const int slot_tasks = kGroupWarps * tasks_at_once(weights.format);
+    const int slot_tasks = kGroupWarps * tasks_at_once(segment.product.weights.format);
     const int num_blocks = segment.blocks_per_span;
     const int num_bytes = segment.bytes_per_strip;
-    const bool is_routed = range_index == 0 && (work.choice >= 0 || work.inverse_spans != 0);
     const uint64_t policy = cache_policy(/*read_once=*/true);
+    int prefetched = range.first;
 #pragma unroll 1
     for (int batch = range.first; batch < range.end; batch += 32) {
-      const int task = min(batch + lane(), range.end - 1);
-      const int input_span = work.span_of(task);
-      const int choice = choice_of(work, input_span);
-      const int span = input_span - choice * p_.segments[work.segment].product.weights.num_spans;
-      const int expert = is_routed ? records_.choices[max(choice, work.choice)].expert : 0;
-      const uint32_t strip = work.first_strip + task - input_span * work.num_strips;
-      const uint32_t band = expert * weights.num_bands + strip / kBandStrips;
-      const size_t index = (band * weights.num_spans + span) * num_blocks * kBandStrips + strip % kBandStrips;
-      const std::byte* source = weights.blocks + index * num_bytes;
-      // Issuing a copy is slow, so each takes as many strips as lie side by side.
-      const bool leads = (lane() & (slot_tasks - 1)) == 0 || strip == work.first_strip || strip % kBandStrips == 0;
-      const uint32_t ends = __ballot_sync(kAllLanes, leads || batch + lane() >= range.end) >> 1 | 1U << 31;
-      const int run_bytes = __ffs(ends >> lane()) * num_bytes;
+#pragma unroll 1
+      for (; prefetched < min(range.end, batch + 32 * p_.prefetched_batches); prefetched += 32) {
+        const Source ahead = locate(work, range_index, prefetched);
+#pragma unroll 1
+        for (int block = 0; ahead.run_bytes > 0 && block < num_blocks; ++block) {
+          bulk_prefetch(ahead.strips + block * kBandStrips * num_bytes, ahead.run_bytes, policy);
+        }
+      }
+      const auto [source, run_bytes, scales] = locate(work, range_index, batch);
+      if (scales != nullptr) asm volatile("prefetch.global.L2 [%0];" ::"l"(scales));
 #pragma unroll 1
       for (int first = 0; first < min(32, range.end - batch); first += slot_tasks) {
         const int num_tasks = min(slot_tasks, range.end - batch - first);
@@ -67,15 +93,12 @@ class ChainFetcher : ChainBlock {
             (lane() - first) * num_bytes +
             take_slot((num_blocks - 1) * block_stride + last_block_bytes, num_blocks * last_block_bytes);
 #pragma unroll 1
-        for (int block = 0; leads && lane() >= first && lane() < first + num_tasks && block < num_blocks; ++block) {
+        for (int block = 0; run_bytes > 0 && lane() >= first && lane() < first + num_tasks && block < num_blocks;
+             ++block) {
           bulk_copy(destination + block * block_stride, source + block * kBandStrips * num_bytes, run_bytes,
                     next_.filled(), policy);
         }
         next_.advance();
-      }
-      if (p_.prefetches && span == 0) {
-        const float* scales = weights.row_scales + band * kBandRows + strip % kBandStrips * kStripRows;
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(scales));
       }
     }
   }

@@ -26,7 +26,7 @@ class ChainProducts : protected ChainBlock {
 
   // For the slots of ChainFetcher::fetch_state. Every warp calls both, with a barrier after the first.
   __device__ __forceinline__ void wait_for_state() const { ring_.wait_filled(); }
-  __device__ __forceinline__ void release_state() { ring_.release(lane(), kChainGroups); }
+  __device__ __forceinline__ void release_state() { ring_.release(lane() == 0, kChainGroups); }
   __device__ __forceinline__ const float4* state() const {
     const int slot = ring_.index - own_slot_;
     return reinterpret_cast<const float4*>(shared_ + records_.slot_offsets[slot < 0 ? slot + kMaxChainSlots : slot]);
@@ -176,7 +176,7 @@ class ChainProducts : protected ChainBlock {
           if (lane() % 4 == 0) lane_sums[tasks[i] * kStripPairs] = {sums[i][0], sums[i][2]};
         }
       }
-      ring_.release(lane(), kChainGroups);
+      ring_.release(lane() == 0, kChainGroups);
     }
     own_slot_ -= range.num_slots;
   }

@@ -202,15 +202,18 @@ class Product {
         }
         multiply_chunk(operands, stage_address() + chunk % kStagePanels * kPanelBytes, lane,
                        kSumsSpansApart ? span_sums : sums);
-        // The loads may still be under way, and an arrival alone does not keep the copy engine behind them.
-        if (chunk % kBlockChunks == kBlockChunks - 1 || chunk % kStagePanels == kStagePanels - 1) fence_async_shared();
-        if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
-        if (chunk % kStagePanels == kStagePanels - 1) inputs_.release(lane);
+        // An arrival can overtake the warp's loads, and the copy engine would then too. So it waits for their results.
+        const bool signals = lane == 0 && (!kIsHopper || is_number(span_sums[0] + span_sums[kRows / 2 - 1]));
+        if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(signals);
+        if (chunk % kStagePanels == kStagePanels - 1) inputs_.release(signals);
       }
 #pragma unroll
       for (int i = 0; kSumsSpansApart && i < kRows / 2; ++i) sums[i] += span_sums[i];
     }
   }
+
+  // Always true of a sum, whose NaN has other bits; but the compiler cannot know that.
+  __device__ __forceinline__ static bool is_number(float sum) { return __float_as_uint(sum) != ~0U; }
 
   __device__ __forceinline__ static void multiply_chunk(const StepOperands (&operands)[kChunkSteps], uint32_t panel,
                                                         int lane, float (&sums)[kRows / 2]) {
@@ -267,7 +270,7 @@ class Product {
           wait_products<kStepsLeftRunning>();
           if (starts_stage && chunk > 0 && step == kStepsLeftRunning - 1 && lane == 0) barrier_arrive(stage_to_release);
         }
-        if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane);
+        if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(lane == 0);
         if (chunk % kStagePanels == kStagePanels - 1) {
           stage_to_release = inputs_.emptied();
           inputs_.advance();

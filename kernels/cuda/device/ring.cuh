@@ -16,10 +16,10 @@ struct Ring {
   __device__ __forceinline__ uint32_t emptied() const { return filled() + 8; }
   __device__ __forceinline__ void wait_filled() const { barrier_wait(filled(), parity); }
   __device__ __forceinline__ void wait_emptied() const { barrier_wait(emptied(), parity ^ 1); }
-  // For a warp that has finished reading the buffer.
-  __device__ __forceinline__ void release(int lane, int count = 1) {
+  // For a warp that has finished reading the buffer. One of its lanes signals.
+  __device__ __forceinline__ void release(bool signals, int count = 1) {
     __syncwarp();
-    if (lane == 0) barrier_arrive(emptied());
+    if (signals) barrier_arrive(emptied());
     advance(count);
   }
   __device__ __forceinline__ void advance(int count = 1) {
