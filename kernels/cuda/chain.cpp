@@ -272,7 +272,6 @@ void Chain::launch() {
   params_.slots_offset = round_up(params_.work_offset + work_bytes_, 128);
   params_.ring_bytes = (queue.max_shared_bytes() - params_.slots_offset) / 128 * 128;
   params_.num_copies = std::clamp(step_.tuning.chain_copies, 1, kMaxChainSlots);
-  params_.prefetched_batches = step_.tuning.chain_prefetches;
   params_.run = step_.plan.short_runs;
   params_.counters = step_.chain_counters;
   params_.mailboxes = step_.chain_mailboxes;

@@ -69,7 +69,6 @@ struct alignas(16) ChainParams {
   int num_phases = 0;
   int ring_bytes = 0;
   int num_copies = 0;
-  int prefetched_batches = 0;
   // In shared memory, after the kernel's own records and the residual.
   int work_offset = 0;
   int slots_offset = 0;

@@ -14,7 +14,6 @@ Tuning Tuning::from_environment() {
   Tuning tuning;
   const std::map<std::string, int*> fields{{"chains", &tuning.chains},
                                            {"chain_copies", &tuning.chain_copies},
-                                           {"chain_prefetches", &tuning.chain_prefetches},
                                            {"paired_matrix_mib", &tuning.paired_matrix_mib},
                                            {"cached_input_mib", &tuning.cached_input_mib}};
   const char* text = std::getenv("OUTRIDER_CUDA_TUNING");

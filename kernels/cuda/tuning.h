@@ -6,7 +6,6 @@ namespace outrider::kernels::cuda {
 struct Tuning {
   int chains = 1;              // 0 gives each op of a one-row step its own kernels
   int chain_copies = 3;        // slots on their way at once; more would delay every other load
-  int chain_prefetches = 0;    // batches of 32 tasks that are asked into the L2 cache ahead of the ring
   int paired_matrix_mib = 32;  // see max_blocks_for
   int cached_input_mib = 22;   // the input rows that tiles running together may keep in the L2 cache
 

@@ -11,7 +11,7 @@ namespace outrider::kernels::cuda {
 class ChainFetcher : ChainBlock {
  public:
   __device__ __forceinline__ explicit ChainFetcher(std::byte* shared)
-      : ChainBlock(shared), next_(make_ring()), landing_(make_ring()), oldest_(make_ring()) {}
+      : ChainBlock(shared), ring_bytes_(p_.ring_bytes), slots_offset_(p_.slots_offset), num_copies_(p_.num_copies) {}
 
   __device__ __forceinline__ void run() {
 #pragma unroll 1
@@ -32,73 +32,62 @@ class ChainFetcher : ChainBlock {
   }
 
  private:
-  // Where one task's weights are. Issuing a copy is slow, so each takes as many strips as lie side by side in a slot.
-  struct Source {
-    const std::byte* strips;
-    int run_bytes;        // 0 for a task that is part of an earlier one's copy, or past the end
-    const float* scales;  // null but in a first span
+  struct Slot {
+    uint32_t address;
+    uint32_t barrier;
   };
 
-  // Of tasks `batch` to `batch + 31`, one for each lane.
-  __device__ __forceinline__ Source locate(const BlockWork& work, int range_index, int batch) const {
-    const int end = work.ranges[range_index].end;
+  // Each lane works out where one task's weights are, which serves for several slots. This warp shares a scheduler
+  // with busy ones, and every instruction in these loops delays the stream.
+  __device__ __forceinline__ void fetch(const BlockWork& shared_work, int range_index) {
+    const TaskRange range = shared_work.ranges[range_index];
+    if (range.num_slots == 0) return;
+    const BlockWork work = shared_work;
     const ChainSegment& segment = p_.segments[work.segment + range_index];
     const PackedSegment& weights = segment.product.weights;
-    const bool is_routed = range_index == 0 && (work.choice >= 0 || work.inverse_spans != 0);
-    const int task = min(batch + lane(), end - 1);
-    const int input_span = work.span_of(task);
-    const int choice = choice_of(work, input_span);
-    const int span = input_span - choice * p_.segments[work.segment].product.weights.num_spans;
-    const int expert = is_routed ? records_.choices[max(choice, work.choice)].expert : 0;
-    const uint32_t strip = work.first_strip + task - input_span * work.num_strips;
-    const uint32_t band = expert * weights.num_bands + strip / kBandStrips;
-    const size_t index =
-        (band * weights.num_spans + span) * segment.blocks_per_span * kBandStrips + strip % kBandStrips;
-    const bool is_live = batch + lane() < end;
-    const bool leads = (lane() & (kGroupWarps * tasks_at_once(weights.format) - 1)) == 0 || strip == work.first_strip ||
-                       strip % kBandStrips == 0;
-    const uint32_t ends = __ballot_sync(kAllLanes, leads || !is_live) >> 1 | 1U << 31;
-    return {weights.blocks + index * segment.bytes_per_strip,
-            leads && is_live ? __ffs(ends >> lane()) * segment.bytes_per_strip : 0,
-            span == 0 ? weights.row_scales + band * kBandRows + strip % kBandStrips * kStripRows : nullptr};
-  }
-
-  __device__ __forceinline__ void fetch(const BlockWork& work, int range_index) {
-    const TaskRange range = work.ranges[range_index];
-    if (range.num_slots == 0) return;
-    const ChainSegment& segment = p_.segments[work.segment + range_index];
-    const int slot_tasks = kGroupWarps * tasks_at_once(segment.product.weights.format);
+    const int slot_tasks = kGroupWarps * tasks_at_once(weights.format);
     const int num_blocks = segment.blocks_per_span;
     const int num_bytes = segment.bytes_per_strip;
+    const int span_strips = num_blocks * kBandStrips;
+    const int band_strips = weights.num_spans * span_strips;
+    const int routed_spans = p_.segments[work.segment].product.weights.num_spans;
+    const int num_used = p_.routing.num_used;
+    // Lane i has the first band of choice i.
+    const bool is_routed = range_index == 0 && (work.choice >= 0 || work.inverse_spans != 0);
+    const int first_band =
+        is_routed ? records_.choices[work.choice >= 0 ? work.choice : lane()].expert * weights.num_bands : 0;
+    const std::byte* blocks = weights.blocks;
+    const float* row_scales = weights.row_scales;
     const uint64_t policy = cache_policy(/*read_once=*/true);
-    int prefetched = range.first;
+    const int place = lane() & (slot_tasks - 1);
 #pragma unroll 1
     for (int batch = range.first; batch < range.end; batch += 32) {
+      const int task = batch + lane();
+      const int input_span = work.span_of(task);
+      const int choice = min(input_span * work.inverse_spans >> BlockWork::kInverseBits, num_used);
+      const int span = input_span - choice * routed_spans;
+      const uint32_t strip = work.first_strip + task - input_span * work.num_strips;
+      const uint32_t band = __shfl_sync(kAllLanes, first_band, choice) + strip / kBandStrips;
+      const std::byte* source =
+          blocks + size_t{band * band_strips + span * span_strips + strip % kBandStrips} * num_bytes;
+      // A copy takes as many strips as lie side by side.
+      const bool leads = task < range.end && (place == 0 || strip == work.first_strip || strip % kBandStrips == 0);
+      const uint32_t ends = __ballot_sync(kAllLanes, leads || task >= range.end) >> 1 | 1U << 31;
+      const int run_bytes = __ffs(ends >> lane()) * num_bytes;
 #pragma unroll 1
-      for (; prefetched < min(range.end, batch + 32 * p_.prefetched_batches); prefetched += 32) {
-        const Source ahead = locate(work, range_index, prefetched);
+      for (int first = batch; first < min(batch + 32, range.end); first += slot_tasks) {
+        const int block_bytes = min(slot_tasks, range.end - first) * num_bytes;
+        const Slot slot = take_slot((num_blocks - 1) * slot_tasks * num_bytes + block_bytes, num_blocks * block_bytes);
+        if (!leads || task - place != first) continue;
 #pragma unroll 1
-        for (int block = 0; ahead.run_bytes > 0 && block < num_blocks; ++block) {
-          bulk_prefetch(ahead.strips + block * kBandStrips * num_bytes, ahead.run_bytes, policy);
+        for (int block = 0; block < num_blocks; ++block) {
+          bulk_copy(slot.address + (block * slot_tasks + place) * num_bytes, source + block * kBandStrips * num_bytes,
+                    run_bytes, slot.barrier, policy);
         }
       }
-      const auto [source, run_bytes, scales] = locate(work, range_index, batch);
-      if (scales != nullptr) asm volatile("prefetch.global.L2 [%0];" ::"l"(scales));
-#pragma unroll 1
-      for (int first = 0; first < min(32, range.end - batch); first += slot_tasks) {
-        const int num_tasks = min(slot_tasks, range.end - batch - first);
-        const int block_stride = slot_tasks * num_bytes;
-        const int last_block_bytes = num_tasks * num_bytes;
-        const uint32_t destination =
-            (lane() - first) * num_bytes +
-            take_slot((num_blocks - 1) * block_stride + last_block_bytes, num_blocks * last_block_bytes);
-#pragma unroll 1
-        for (int block = 0; run_bytes > 0 && lane() >= first && lane() < first + num_tasks && block < num_blocks;
-             ++block) {
-          bulk_copy(destination + block * block_stride, source + block * kBandStrips * num_bytes, run_bytes,
-                    next_.filled(), policy);
-        }
-        next_.advance();
+      if (span == 0 && task < range.end) {
+        asm volatile(
+            "prefetch.global.L2 [%0];" ::"l"(row_scales + band * kBandRows + strip % kBandStrips * kStripRows));
       }
     }
   }
@@ -107,45 +96,40 @@ class ChainFetcher : ChainBlock {
   __device__ __forceinline__ void fetch_state(const DeltaNetOp& op) {
     if (blockIdx.x >= op.shape.num_value_heads) return;
 #pragma unroll 1
-    for (int slot = 0; slot < kChainGroups; ++slot, next_.advance()) {
+    for (int slot = 0; slot < kChainGroups; ++slot) {
       const int num_bytes = slot == 0 ? kDeltaMatrixBytes : 0;
-      const uint32_t destination = take_slot(num_bytes, num_bytes);
+      const auto [address, barrier] = take_slot(num_bytes, num_bytes);
       if (slot > 0 || lane() > 0) continue;
-      bulk_copy(destination, DeltaHead(op, records_.run, blockIdx.x).state(), num_bytes, next_.filled(),
+      bulk_copy(address, DeltaHead(op, records_.run, blockIdx.x).state(), num_bytes, barrier,
                 cache_policy(/*read_once=*/true));
     }
   }
 
-  // Waits for room, and returns the shared address of a slot of `num_bytes`, whose barrier expects `num_copied_bytes`.
-  __device__ __forceinline__ uint32_t take_slot(int num_bytes, int num_copied_bytes) {
-    const int ring_bytes = p_.ring_bytes;
-    if (offset_ + num_bytes > ring_bytes) {
-      position_ += ring_bytes - offset_;
+  // Waits for room for `num_bytes`, and has the slot's barrier expect `num_copied_bytes`. Lane i looks after slot i.
+  __device__ __forceinline__ Slot take_slot(int num_bytes, int num_copied_bytes) {
+    if (offset_ + num_bytes > ring_bytes_) {
+      position_ += ring_bytes_ - offset_;
       offset_ = 0;
     }
-    if (num_landing_ < p_.num_copies) {
-      ++num_landing_;
-    } else {
-      landing_.wait_filled();
-      landing_.advance();
-    }
-    for (; num_held_ > 0; --num_held_, oldest_.advance()) {
-      const int oldest_position = __shfl_sync(kAllLanes, slot_position_, oldest_.index);
-      if (num_held_ < kMaxChainSlots && position_ + num_bytes - oldest_position <= ring_bytes) break;
-      barrier_wait(oldest_.emptied(), oldest_.parity);
-    }
-    const int offset = p_.slots_offset + offset_;
+    const uint32_t barriers = shared_address(records_.slot_barriers);
+    const bool is_in_the_way = is_held_ && (lane() == next_ || position_ + num_bytes - own_position_ > ring_bytes_);
+    const bool must_land = is_held_ && ++own_age_ == num_copies_;
+    if (is_in_the_way || must_land) barrier_wait(barriers + lane() * 16 + (is_in_the_way ? 8 : 0), own_parity_);
+    is_held_ = is_held_ && !is_in_the_way;
     __syncwarp();
-    if (lane() == next_.index) {
-      slot_position_ = position_;
-      records_.slot_offsets[lane()] = offset;
-      barrier_expect(next_.filled(), num_copied_bytes);
+    const Slot slot{shared_address(shared_) + slots_offset_ + offset_, barriers + next_ * 16};
+    if (lane() == next_) {
+      is_held_ = true;
+      own_position_ = position_;
+      own_parity_ ^= 1;
+      own_age_ = 0;
+      records_.slot_offsets[lane()] = slots_offset_ + offset_;
+      barrier_expect(slot.barrier, num_copied_bytes);
     }
-    __syncwarp();
-    ++num_held_;
+    next_ = next_ + 1 == kMaxChainSlots ? 0 : next_ + 1;
     offset_ += num_bytes;
     position_ += num_bytes;
-    return shared_address(shared_) + offset;
+    return slot;
   }
 
   __device__ __forceinline__ void route(int index) const {
@@ -202,14 +186,17 @@ class ChainFetcher : ChainBlock {
     }
   }
 
-  Ring next_;
-  Ring landing_;  // the oldest slot that may still be on its way
-  Ring oldest_;   // and the oldest that may still be read
-  int num_landing_ = 0;
-  int num_held_ = 0;
-  int offset_ = 0;         // of the next slot, in the ring
-  int position_ = 0;       // the same, counted through all rounds of the ring
-  int slot_position_ = 0;  // lane i has that of slot i
+  const int ring_bytes_;
+  const int slots_offset_;
+  const int num_copies_;
+  int next_ = 0;
+  int offset_ = 0;    // of the next slot, in the ring
+  int position_ = 0;  // the same, counted through all rounds of the ring
+  // Of the lane's own slot.
+  bool is_held_ = false;
+  int own_position_ = 0;
+  int own_age_ = 0;  // in later slots
+  uint32_t own_parity_ = 1;
 };
 
 }  // namespace outrider::kernels::cuda

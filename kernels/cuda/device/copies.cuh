@@ -100,11 +100,8 @@ __device__ __forceinline__ void box_copy(uint32_t destination, const void* tenso
       : "memory");
 }
 
-__device__ __forceinline__ void bulk_prefetch(const void* source, int num_bytes,
-                                              uint64_t policy = cache_policy(false)) {
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(source), "r"(num_bytes),
-               "l"(policy)
-               : "memory");
+__device__ __forceinline__ void bulk_prefetch(const void* source, int num_bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(num_bytes) : "memory");
 }
 
 __device__ __forceinline__ void prefetch_tensor_map(const void* tensor_map) {

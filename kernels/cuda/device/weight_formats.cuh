@@ -170,30 +170,31 @@ __device__ __forceinline__ int strip_bytes_of(const PackedSegment& segment) {
 // Calls `body` with the FormatTag of the Strip that reads `format`.
 template <typename Body>
 __device__ __forceinline__ void with_format(WeightFormat format, Body&& body) {
+  // A switch reads a table in constant memory, and a miss there takes half a microsecond. So the usual formats are
+  // tested one by one, in a way that the compiler cannot merge.
+  const auto is = [format](WeightFormat candidate) {
+    auto bits = static_cast<int>(format);
+    asm volatile("" : "+r"(bits));
+    return bits == static_cast<int>(candidate);
+  };
+  if (is(WeightFormat::kQ4_K)) return body(FormatTag<WeightFormat::kQ4_K>{});
+  if (is(WeightFormat::kQ6_K)) return body(FormatTag<WeightFormat::kQ6_K>{});
+  if (is(WeightFormat::kHalf)) return body(FormatTag<WeightFormat::kHalf>{});
+  if (is(WeightFormat::kQ8_0)) return body(FormatTag<WeightFormat::kQ8_0>{});
+  if (is(WeightFormat::kMXFP4)) return body(FormatTag<WeightFormat::kMXFP4>{});
   switch (format) {
-    case WeightFormat::kQ4_K:
-      return body(FormatTag<WeightFormat::kQ4_K>{});
     case WeightFormat::kQ5_K:
       return body(FormatTag<WeightFormat::kQ5_K>{});
-    case WeightFormat::kQ6_K:
-      return body(FormatTag<WeightFormat::kQ6_K>{});
     case WeightFormat::kQ4_0:
       return body(FormatTag<WeightFormat::kQ4_0>{});
-    case WeightFormat::kQ8_0:
-      return body(FormatTag<WeightFormat::kQ8_0>{});
-    case WeightFormat::kMXFP4:
-      return body(FormatTag<WeightFormat::kMXFP4>{});
     case WeightFormat::kQ5_1:
       return body(FormatTag<WeightFormat::kQ5_1>{});
     case WeightFormat::kQ2_K:
       return body(FormatTag<WeightFormat::kQ2_K>{});
     case WeightFormat::kTable3:
       return body(FormatTag<WeightFormat::kTable3>{});
-    case WeightFormat::kTable4:
-    case WeightFormat::kWideTable4:
+    default:  // and kWideTable4
       return body(FormatTag<WeightFormat::kTable4>{});
-    default:
-      return body(FormatTag<WeightFormat::kHalf>{});
   }
 }
 
