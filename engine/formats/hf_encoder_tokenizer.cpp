@@ -106,12 +106,12 @@ std::vector<std::string> read_hf_word_piece(const Json& tokenizer, int vocab_siz
   std::vector<std::string> spellings(vocab_size);
   for (const auto& entry : model.at("vocab").items()) {
     const std::string& piece = entry.key();
-    const auto id = entry.value().get<int64_t>();
+    const auto id = token_id(entry.value());
     check_token_id(id, piece, vocab_size);
     spellings[id] = piece.starts_with(prefix) ? piece.substr(prefix.size()) : "▁" + piece;
   }
   metadata.set(keys::kModel, std::string("bert"));
-  metadata.set(keys::kUnknown, model.at("vocab").at(text_member(model, "unk_token")).get<int64_t>());
+  metadata.set(keys::kUnknown, token_id(model.at("vocab").at(text_member(model, "unk_token"))));
   return spellings;
 }
 
@@ -129,7 +129,7 @@ std::vector<std::string> read_hf_unigram(const Json& tokenizer, int vocab_size, 
   scores.resize(vocab_size);
   metadata.set(keys::kModel, std::string("t5"));
   metadata.set(keys::kScores, std::move(scores));
-  metadata.set(keys::kUnknown, model.at("unk_id").get<int64_t>());
+  metadata.set(keys::kUnknown, token_id(model.at("unk_id")));
   return spellings;
 }
 

@@ -2,6 +2,7 @@
 // ModelError that names the file.
 #pragma once
 
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -73,6 +74,16 @@ inline void check_token_id(int64_t id, const std::string& spelling, int64_t voca
   if (id >= 0 && id < vocab_size) return;
   throw ModelError("token " + printable(spelling) + " has the id " + std::to_string(id) +
                    ", but the model's vocab_size is " + std::to_string(vocab_size));
+}
+
+// The library would convert any number, which for a large fraction is undefined.
+inline int64_t token_id(const Json& value) {
+  constexpr double kLimit = 0x1p53;
+  const auto number = value.get<double>();
+  if (std::abs(number) > kLimit || number != std::floor(number)) {
+    throw ModelError("a token's id must be a whole number, but is " + value.dump());
+  }
+  return static_cast<int64_t>(number);
 }
 
 }  // namespace outrider::engine::hf_json

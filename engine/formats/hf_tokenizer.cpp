@@ -79,7 +79,7 @@ class Converter {
     } else {
       throw ModelError("the tokenizer model " + printable(type) + " is not supported; BPE, WordPiece and Unigram are");
     }
-    for (const Json& token : member(tokenizer, "added_tokens")) add_token(token.at("id").get<int64_t>(), token);
+    for (const Json& token : member(tokenizer, "added_tokens")) add_token(token_id(token.at("id")), token);
     read_post_processor(member(tokenizer, "post_processor"));
   }
 
@@ -110,7 +110,7 @@ class Converter {
   void read_tokenizer_config(const Json& config, bool has_tokenizer_json) {
     if (!has_tokenizer_json) {
       for (const auto& entry : member(config, "added_tokens_decoder").items()) {
-        add_token(Json::parse(entry.key()).get<int64_t>(), entry.value());
+        add_token(token_id(Json::parse(entry.key())), entry.value());
       }
       if (!member_or(config, "legacy", true)) metadata_.set(keys::kPrependScheme, std::string("first"));
       if (!member_or(config, "add_prefix_space", true)) metadata_.set(keys::kAddSpacePrefix, false);
@@ -144,7 +144,7 @@ class Converter {
     for (const Json* section : {&config, &member(config, "text_config")}) {
       for (const Json& entry : member(*section, "eos_token_id")) {  // a number iterates as a list of one
         if (!entry.is_number()) throw ModelError("eos_token_id must be a number or a list of numbers");
-        const auto id = entry.get<int64_t>();
+        const auto id = token_id(entry);
         if (id < 0 || id >= std::ssize(spellings_)) continue;  // configurations keep their class's stale default
         end_tokens_.insert(id);
         set_if_absent(keys::kEos, id);
@@ -268,7 +268,7 @@ class Converter {
     for (const auto& entry : model.at("vocab").items()) {
       const std::string& spelling = entry.key();
       const bool is_byte = byte_fallback && spelling.size() == 6 && spelling.starts_with("<0x") && spelling[5] == '>';
-      set_token(entry.value().get<int64_t>(), spelling, is_byte ? TokenType::kByte : TokenType::kNormal);
+      set_token(token_id(entry.value()), spelling, is_byte ? TokenType::kByte : TokenType::kNormal);
     }
     std::vector<std::string> merges;
     for (const Json& merge : model.at("merges")) {
@@ -288,8 +288,8 @@ class Converter {
       if (type == "BertProcessing" || type == "RobertaProcessing") {
         metadata_.set(keys::kAddBos, true);
         metadata_.set(keys::kAddEos, true);
-        metadata_.set(keys::kBos, step->at("cls").at(1).get<int64_t>());
-        metadata_.set(keys::kEos, step->at("sep").at(1).get<int64_t>());
+        metadata_.set(keys::kBos, token_id(step->at("cls").at(1)));
+        metadata_.set(keys::kEos, token_id(step->at("sep").at(1)));
       }
       if (type != "TemplateProcessing") continue;
       metadata_.set(keys::kAddBos, false);

@@ -93,6 +93,10 @@ TEST_CASE_METHOD(Folder, "a tokenizer that cannot be followed is refused, with i
   check_refused("tokenizer.json", "WordLevel");
   change(R"("y": 1)", R"("y": "one")");
   check_refused("tokenizer.json", "must be number");
+  for (const std::string id : {"2e31", "-2e31", "1.5"}) {
+    change(R"("y": 1)", R"("y": )" + id);
+    check_refused("tokenizer.json", "must be a whole number");
+  }
   change("]}}", "");
   check_refused("tokenizer.json", "invalid JSON");
 
