@@ -185,7 +185,7 @@ struct HiddenRows {
 };
 
 // output = [embedded ; N(the hidden row of the position before; norm_weight)]. That row is the one above within a run,
-// the remembered one for a run's first, and zero before position 0.
+// the remembered one for a run's first, and zero before position 0. Without a norm_weight it is left as it is.
 struct PairOp {
   Activations embedded;  // [rows][width]
   HiddenRows hidden;

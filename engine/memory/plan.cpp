@@ -169,6 +169,7 @@ Plan Planner::lay_out(const Choice& choice) const {
   plan.drafts.max_drafts = make_room_for_drafts(limits, draft_);
   if (model_.encoder) limits.max_outputs = 1;  // only rehearsals have logits
   plan.row_tile = plan.uses_gpu && !plan.placement.is_split() && !model_.encoder ? kGpuRowTile : 1;
+  plan.max_shared_rows = model_.experts || settings_.micro_batch_tokens > 0 ? 0 : kGpuSharedDenseRows;
   plan.rank_head_bytes = model_.rank_head ? model_.rank_head->num_bytes() : 0;
   plan.weights = weights_on(Site::kMain, plan.uses_gpu ? gpu_matrices_ : cpu_matrices_);
   plan.activations = lay_out_activations(model_, draft_, limits.max_rows, limits.max_outputs, main.activation_type());
@@ -200,7 +201,7 @@ Placement Planner::place(const Choice& choice) const {
 }
 
 kernels::StepLimits Planner::choose_limits(const Choice& choice, const Placement& placement) const {
-  int default_rows = model_.experts ? kGpuExpertStepRows : kGpuStepRows;
+  int default_rows = kGpuStepRows;
   if (placement.is_split()) default_rows = kHostExpertStepRows;
   if (placement.num_host_layers > 0 || choice.num_gpu_layers == 0) default_rows = kCpuStepRows;
   if (choice.max_step_rows > 0) default_rows = std::min(default_rows, choice.max_step_rows);

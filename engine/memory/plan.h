@@ -107,6 +107,7 @@ struct Plan {
   Placement placement;
   kernels::StepLimits limits;  // max_context_tokens is -c, and max_runs is -np
   int row_tile = 1;            // products cost the same up to the next multiple of this many rows
+  int max_shared_rows = 0;     // as in StepBudget
   WeightsLayout weights;       // these three are the main site's
   ActivationsLayout activations;
   kernels::WorkspaceBytes workspace;
@@ -120,8 +121,8 @@ struct Plan {
 };
 
 // The rows of a step, where -b and -ub leave the choice.
-inline constexpr int kGpuStepRows = 2048;
-inline constexpr int kGpuExpertStepRows = 4096;  // each expert sees few of them, and such steps are short anyway
+inline constexpr int kGpuStepRows = 4096;
+inline constexpr int kGpuSharedDenseRows = 1024;  // while streams wait; a step of experts is short anyway
 inline constexpr int kCpuStepRows = 256;
 
 // The CPU's share makes a step long, and running streams wait for it.

@@ -141,10 +141,11 @@ void Scheduler::add_chunk(Step& step, Sequence& sequence, int max_rows) {
   if (end > sequence.num_computed) add_run(step, sequence, end - sequence.num_computed);
 }
 
-// Streams wait for the whole step, so while there are any it is kept to half, unless they would crowd prompts out.
+// Streams wait for the whole step, so while there are any it is kept short, unless they would crowd prompts out.
 int Scheduler::row_limit(int num_decode_rows) const {
-  const bool is_halved = num_decode_rows > 0 && num_decode_rows <= budget_.max_rows / 4;
-  const int limit = is_halved ? budget_.max_rows / 2 : budget_.max_rows;
+  const int half = budget_.max_rows / 2;
+  const int shared = budget_.max_shared_rows > 0 ? std::min(half, budget_.max_shared_rows) : half;
+  const int limit = num_decode_rows > 0 && num_decode_rows <= shared / 2 ? shared : budget_.max_rows;
   const int whole_tiles = limit / budget_.row_tile * budget_.row_tile;
   return whole_tiles > num_decode_rows ? whole_tiles : limit;
 }

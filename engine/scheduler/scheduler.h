@@ -14,9 +14,10 @@
 namespace outrider::engine {
 
 struct StepBudget {
-  int max_rows = 0;     // no fewer than there are slots
-  int row_tile = 1;     // a full step is a multiple of this many rows, where it has that many
-  int max_outputs = 0;  // rows with logits; only drafts and scoring need more than there are slots
+  int max_rows = 0;         // no fewer than there are slots
+  int row_tile = 1;         // a full step is a multiple of this many rows, where it has that many
+  int max_outputs = 0;      // rows with logits; only drafts and scoring need more than there are slots
+  int max_shared_rows = 0;  // a step that streams wait for is half a full one, and no more than this unless it is 0
 };
 
 // Sequences are admitted in order of age, when a slot and pages for all their tokens can be promised. One that needs

@@ -250,6 +250,14 @@ TEST_CASE("steps are whole tiles while prompts wait, and half size while anythin
   CHECK(step_rows(rig) == std::vector{2048, 2048, 1024, 1024, 359, 1});
 }
 
+TEST_CASE("a step that streams wait for keeps to its own limit") {
+  SchedulerRig rig({.context_tokens = 8192, .budget = {.max_rows = 2048, .row_tile = 256, .max_shared_rows = 512}});
+  rig.submit(plain_request(2048, 3));
+  rig.submit(plain_request(3000, 1));
+  rig.run_until_idle();
+  CHECK(step_rows(rig) == std::vector{2048, 512, 512, 1978});
+}
+
 TEST_CASE("only a sequence that ends by its token costs an extra step, and only when steps are queued") {
   const bool is_asynchronous = GENERATE(false, true);
   SchedulerRig rig({.is_asynchronous = is_asynchronous});

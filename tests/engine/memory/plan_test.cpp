@@ -70,7 +70,7 @@ TEST_CASE("the plan takes its limits from the settings") {
     const Plan plan = toy.fit(settings, {}).plan;
     return std::vector{plan.limits.max_context_tokens, plan.limits.max_runs, plan.limits.max_rows};
   };
-  CHECK(limits({}) == std::vector{10000, 4, 2048});
+  CHECK(limits({}) == std::vector{10000, 4, 4096});
   CHECK(limits({.num_gpu_layers = 1}) == std::vector{10000, 4, 256});
   CHECK(limits({.context_tokens = 20000, .max_sequences = 32, .batch_tokens = 512}) == std::vector{20000, 32, 512});
   CHECK(limits({.batch_tokens = 8192, .micro_batch_tokens = 4096}) == std::vector{10000, 4, 4096});
