@@ -12,11 +12,17 @@ constexpr int kMaxWorkBytes = 64 << 10;
 constexpr int kMaxBlockStrips = kChainThreads / kStripPairs;
 constexpr int kMailAlignmentBytes = 128;
 
-// From 12.1 on, a kernel's parameters may take more than 4 KiB.
-bool takes_large_parameters() {
+// Under MPS, another process can keep some of a chain's blocks from starting while the rest wait for them. A driver
+// that can say whether MPS is on also takes a kernel's parameters of more than 4 KiB.
+bool driver_suits_chains() {
   int version = 0;
   check(cudaDriverGetVersion(&version), "reading the driver's version");
-  return version >= 12010;
+  if (version < 12030) return false;
+  int device = 0;
+  int is_shared = 0;
+  check(cudaGetDevice(&device), "reading the device's properties");
+  check(cudaDeviceGetAttribute(&is_shared, cudaDevAttrMpsEnabled, device), "reading the device's properties");
+  return is_shared == 0;
 }
 
 ChainSegment whole_segment(const ProductSegment& product) {
@@ -82,7 +88,7 @@ int mail_bytes(int num_values, bool is_float) {
 
 }  // namespace
 
-Chain::Chain(StepContext& step) : step_(step), has_driver_(takes_large_parameters()) {}
+Chain::Chain(StepContext& step) : step_(step), has_driver_(driver_suits_chains()) {}
 
 bool Chain::try_add_product(const MatrixSpec& spec, const ProductParams& params, KernelWork work) {
   if (!is_wanted() || params.num_rows != 1) return false;
