@@ -72,10 +72,10 @@ EncoderConfig read_encoder_config(const Json& config) {
 std::optional<EncoderConfig> find_encoder_config(const std::filesystem::path& folder) {
   std::optional<EncoderConfig> config;
   read_if_present(folder / "config.json", [&](const std::string& text) {
-    const Json json = parse_json_object(text);
-    const Json& type = member(json, "model_type");
+    const Json root = parse_json_object(text);
+    const Json& type = member(root, "model_type");
     if (type.is_string() && std::ranges::count(kEncoderModelTypes, type.get<std::string>()) > 0) {
-      config = read_encoder_config(json);
+      config = read_encoder_config(root);
     }
   });
   return config;

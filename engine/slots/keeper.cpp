@@ -5,7 +5,6 @@
 #include "engine/concat.h"
 
 namespace outrider::engine {
-namespace {
 
 constexpr int kMinWaitingActions = 64;  // and two for each slot
 
@@ -49,8 +48,6 @@ class SlotTicketReader final : public PendingSlotAction {
  private:
   std::shared_ptr<SlotTicket> ticket_;
 };
-
-}  // namespace
 
 // Wherever it is dropped, its reader hears of it.
 struct SlotKeeper::Order {

@@ -10,20 +10,20 @@
 namespace outrider::cli {
 namespace {
 
-using Json = nlohmann::json;
+using BenchJson = nlohmann::json;
 
 constexpr double kMicroseconds = 1e6;
 
-void print_line(std::ostream& out, const Json& object) {
-  out << object.dump(-1, ' ', false, Json::error_handler_t::replace) << std::endl;
+void print_line(std::ostream& out, const BenchJson& object) {
+  out << object.dump(-1, ' ', false, BenchJson::error_handler_t::replace) << std::endl;
 }
 
-Json to_json(const ProfileResult& profile) {
-  Json object{{"profile", profile.test},
-              {"rows", profile.num_rows},
-              {"cached_tokens", profile.cached_tokens},
-              {"step_us", profile.step_seconds * kMicroseconds},
-              {"kernels", Json::array()}};
+BenchJson to_json(const ProfileResult& profile) {
+  BenchJson object{{"profile", profile.test},
+                   {"rows", profile.num_rows},
+                   {"cached_tokens", profile.cached_tokens},
+                   {"step_us", profile.step_seconds * kMicroseconds},
+                   {"kernels", BenchJson::array()}};
   if (profile.limit_seconds > 0) object["limit_us"] = profile.limit_seconds * kMicroseconds;
   for (const kernels::KernelTime& kernel : profile.kernels) {
     object["kernels"].push_back({{"name", kernel.name},
@@ -97,10 +97,10 @@ void BenchReport::add(const RateResult& rate) {
   const double speed_up =
       drafts.plain_tokens_per_second > 0 ? rate.tokens_per_second / drafts.plain_tokens_per_second : 0;
   if (as_json_) {
-    Json object{{"test", rate.test},
-                {"clients", rate.num_clients},
-                {"prompt_tokens", rate.prompt_tokens},
-                {"tokens_per_second", rate.tokens_per_second}};
+    BenchJson object{{"test", rate.test},
+                     {"clients", rate.num_clients},
+                     {"prompt_tokens", rate.prompt_tokens},
+                     {"tokens_per_second", rate.tokens_per_second}};
     if (limit > 0) object.update({{"limit_tokens_per_second", limit}, {"share", rate.tokens_per_second / limit}});
     if (speed_up > 0) object["speed_up"] = speed_up;
     if (rate.drafts) object.update({{"acceptance", drafts.acceptance}, {"mean_length", drafts.mean_length}});
