@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "server/api/adapters.h"
 #include "server/api/questions.h"
 
 namespace outrider::server::api {
@@ -68,7 +69,7 @@ class DecisionReply final : public http::DeferredResponse {
         path_(call.path),
         questions_(std::move(questions)),
         num_input_tokens_(count_input_tokens(ballots)),
-        scorer_(service_, std::move(ballots), call.wake) {}
+        scorer_(service_, std::move(ballots), service_.adapters->scales_for(call.body), call.wake) {}
 
   std::optional<http::Response> poll() override {
     try {

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "engine/slots.h"
-#include "server/api/options.h"
 #include "server/api/reply_parts.h"
 
 namespace outrider::server::api {
@@ -20,11 +19,11 @@ constexpr float kNeverChosen = std::numeric_limits<float>::lowest();
 
 }  // namespace
 
-LabelScorer::LabelScorer(const Service& service, Ballots ballots, http::Wake wake)
+LabelScorer::LabelScorer(const Service& service, Ballots ballots, std::vector<float> adapter_scales, http::Wake wake)
     : service_(service),
       ballots_(std::move(ballots)),
       wake_(std::move(wake)),
-      adapter_scales_(default_options(service).options.adapter_scales) {
+      adapter_scales_(std::move(adapter_scales)) {
   for (size_t ballot = 0; ballot < ballots_.ballots.size(); ++ballot) {
     std::vector<size_t> labels(ballots_.ballots[ballot].labels.size());
     std::iota(labels.begin(), labels.end(), 0);

@@ -30,7 +30,7 @@ struct Ballots {
 class LabelScorer {
  public:
   // Throws ApiError for labels that cannot be told apart.
-  LabelScorer(const Service& service, Ballots ballots, http::Wake wake);
+  LabelScorer(const Service& service, Ballots ballots, std::vector<float> adapter_scales, http::Wake wake);
 
   // Takes what the engine has, gives it more, and returns whether all is done. Throws ApiError and QueueFull.
   [[nodiscard]] bool advance();
@@ -66,7 +66,7 @@ class LabelScorer {
   const Service& service_;
   Ballots ballots_;
   http::Wake wake_;
-  std::vector<float> adapter_scales_;  // the server's when the request came
+  std::vector<float> adapter_scales_;
   std::vector<Fork> forks_;
   std::deque<Reading> waiting_;
   std::list<Reading> running_;

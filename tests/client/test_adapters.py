@@ -64,6 +64,16 @@ def test_a_request_has_the_servers_scales_unless_it_names_its_own(adapted):
         adapted.post("/lora-adapters", scales(1, 0.5))
 
 
+def test_a_decision_takes_the_scales_of_its_request(adapted):
+    asked = {"state": "late", "questions": {"q": {"type": "noul", "instructions": "Angry?"}}}
+
+    def decide(**fields):
+        return adapted.post("/v1/systemone", asked | fields)["answers"]["q"]["noul"]
+
+    assert decide(lora=scales(0, 0)) != decide() == decide(lora=scales(1, 0.5))
+    assert adapted.request("/v1/systemone", asked | {"lora": [{"id": 2}]})[0] == 400
+
+
 def test_scale_0_is_the_plain_model(adapted, server):
     assert answer(adapted, lora=scales(0, 0)) == answer(server) != answer(adapted)
 
