@@ -53,6 +53,9 @@ void PrefixCache::add(const Prefix& prefix, std::span<const int32_t> pages) {
   const Reach reach = follow(prefix);
   Node* node = reach.node;
   if (reach.num_tokens < std::ssize(prefix.tokens)) {
+    // Clients choose the scales, and so the keys: the roots of emptied trees would pile up.
+    if (!roots_.contains(prefix.key))
+      std::erase_if(roots_, [](const auto& root) { return root.second.children.empty(); });
     node = &add_child(node != nullptr ? split(*node, reach.num_tokens) : roots_[prefix.key], prefix.tokens, pages);
   }
   mark_used(*node);

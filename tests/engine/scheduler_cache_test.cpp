@@ -1,4 +1,6 @@
 // The prefix cache, through the step loop.
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "engine/cache/prefix_cache.h"
@@ -183,6 +185,20 @@ TEST_CASE("prefixes under different keys are apart") {
     CHECK(cache.find({8, tokens}).num_known_tokens == 0);
   }
   CHECK_FALSE(rig.caches.pages.is_shared(page));
+}
+
+TEST_CASE("a key whose prefixes are all evicted holds no memory") {
+  constexpr size_t kNumKeys = 10000;
+  SchedulerRig rig(caching_settings(false));
+  const Tokens tokens{1, 2, 3};
+  const int32_t page = rig.caches.pages.allocate();
+  PrefixCache cache(rig.caches);
+  const size_t bytes_before = mallinfo2().uordblks;
+  for (uint64_t key = 0; key < kNumKeys; ++key) {
+    cache.add({key, tokens}, {&page, 1});
+    cache.evict_page([](int32_t) { return false; });
+  }
+  CHECK(mallinfo2().uordblks < bytes_before + kNumKeys);
 }
 
 }  // namespace
