@@ -173,6 +173,10 @@ std::unique_ptr<engine::DrafterSource> find_drafter(const config::EngineSettings
                                                     const engine::ModelDescription& target) {
   const config::DraftSettings& draft = settings.draft;
   if (draft.is_off()) return nullptr;
+  if (target.encoder) {
+    if (!draft.model_path.empty() || !draft.types.empty()) spdlog::info("drafting is ignored: the model is an encoder");
+    return nullptr;
+  }
   if (!draft.model_path.empty()) {
     const auto open = [&] { return engine::open_model_file(draft.model_path); };
     return read_drafter(draft, naming(origin_of(draft.model_path), open), target_file, target, settings.model);

@@ -163,6 +163,7 @@ int run_inspect_plan(const std::vector<std::string>& arguments) {
   config::FlagSet flags("outrider inspect plan", "Show what serve would take of each pool, from the model's header.");
   if (const std::optional<int> status = parse_inspect_flags(flags, arguments, settings)) return *status;
   resolve_cached_model_path(settings.engine);
+  drop_unused_pooling(settings.engine, settings.server.embeddings);
   const engine::Machine machine = engine::describe_machine(settings.engine, engine::GpuCheck::kAsk);
   const engine::Forecast forecast = engine::make_forecast(settings.engine, machine, speculative::find_drafter);
   if (settings.json) {

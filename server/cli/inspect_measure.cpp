@@ -154,6 +154,7 @@ int run_inspect_measure(const std::vector<std::string>& arguments) {
   add_sweep_flags(flags, sweep);
   if (const std::optional<int> status = parse_inspect_flags(flags, arguments, settings)) return *status;
   resolve_model_path(settings.engine);
+  drop_unused_pooling(settings.engine, settings.server.embeddings);
   if (sweep.is_child) {
     if (sweep.layers.empty() || sweep.contexts.empty()) throw config::UsageError("--as-child is not for users");
     settings.engine = settings_at(settings.engine, sweep.layers.back(), sweep.contexts.back());

@@ -1,9 +1,13 @@
 #include "server/cli/model_source.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
+#include "engine/formats/model_file.h"
+#include "engine/loaded_model.h"
 #include "server/hub/fetch_model.h"
 
 namespace outrider::cli {
@@ -37,6 +41,17 @@ void resolve_model_path(config::EngineSettings& settings) {
   if (draft.hub_model.empty() || draft.is_off()) return;
   draft.model_path =
       hub::fetch_model(draft.hub_model, hub::settings_from_environment(), std::cerr, draft_prefixes(draft));
+}
+
+void drop_unused_pooling(config::EngineSettings& settings, bool asks_for_embeddings) {
+  if (asks_for_embeddings || !settings.model.pooling) return;
+  const bool is_encoder = engine::naming_model(settings.model_path, [&settings] {
+    const auto file = engine::open_model_file(settings.model_path);
+    return engine::describe_model(*file, {.pooling = config::Pooling::kNone}).encoder.has_value();
+  });
+  if (is_encoder) return;
+  spdlog::info("--pooling is ignored: this model gives embeddings only with --embeddings");
+  settings.model.pooling.reset();
 }
 
 }  // namespace outrider::cli

@@ -9,5 +9,7 @@ namespace outrider::cli {
 void check_model_source(const config::EngineSettings& settings);
 // Checks as above, then fetches what -hf and -hfd name, if anything, and sets each model_path.
 void resolve_model_path(config::EngineSettings& settings);
+// Forgets a --pooling that no route would use, so that it neither raises -np nor stops the start. The path is resolved.
+void drop_unused_pooling(config::EngineSettings& settings, bool asks_for_embeddings);
 
 }  // namespace outrider::cli

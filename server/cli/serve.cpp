@@ -56,6 +56,7 @@ int serve(config::EngineSettings engine_settings, const config::ServerSettings& 
   server::Supervisor supervisor(front, log, std::chrono::seconds(settings.drain_seconds));
 
   fetch_if_named(engine_settings, health, log);
+  drop_unused_pooling(engine_settings, settings.embeddings);
   const auto slot_storage =
       settings.slot_folder.empty() ? nullptr : engine::open_slot_storage(settings.slot_folder, engine_settings);
   const auto model = engine::load_model(

@@ -157,6 +157,17 @@ def test_each_kind_of_server_says_what_it_does_not_do(encoder, reranker, server)
     assert "--embeddings" in refusal(server, "/v1/embeddings", {"input": "a"}, 501)["message"]
 
 
+def test_an_encoder_ignores_drafting(encoder, encoder_file):
+    with LiveServer("-m", encoder_file, "-t", 1, "--spec-type", "ngram-simple") as live:
+        assert_close(native(live, "a b"), native(encoder, "a b"))
+
+
+def test_a_decoder_ignores_pooling_unless_it_serves_embeddings(model):
+    with LiveServer("-m", model, "-c", 256, "-t", 1, "--pooling", "rank") as live:
+        assert complete(live, n_predict=1)["tokens_predicted"] == 1
+        assert "--pooling is ignored" in live.log()
+
+
 def test_a_model_that_cannot_rank_does_not_start(encoder_file):
     with pytest.raises(RuntimeError, match="cls.output.weight is missing"):
         LiveServer("-m", encoder_file, "--reranking")
