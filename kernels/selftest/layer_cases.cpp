@@ -20,6 +20,7 @@ struct LayersCase {
   std::optional<ExpertsShape> experts;
   Activation activation = Activation::kSilu;
   Branch branch;
+  std::optional<DType> shared_type;  // of the shared expert's gate and up
 
   [[nodiscard]] int mixed_width() const { return delta_net ? delta_net->output_width() : width; }
   [[nodiscard]] int num_projected() const {
@@ -44,7 +45,11 @@ std::vector<RandomMatrix> make_matrices(Trial& trial, const LayersCase& c) {
     specs.insert(specs.end(), {c.gate_up(expert_width, num_experts),
                                {{{c.other_type, width}}, expert_width, num_experts},
                                {{{kF32, num_experts + (shared_width > 0 ? 1 : 0)}}, width}});
-    if (shared_width > 0) specs.insert(specs.end(), {c.gate_up(shared_width), {{{kQ8_0, width}}, shared_width}});
+    if (shared_width > 0) {
+      specs.push_back(c.gate_up(shared_width));
+      for (MatrixPart& part : specs.back().parts) part.type = c.shared_type.value_or(c.type);
+      specs.push_back({{{kQ8_0, width}}, shared_width});
+    }
   }
   std::vector<RandomMatrix> matrices;
   for (const MatrixSpec& spec : specs) matrices.push_back(trial.matrix(spec));
@@ -182,6 +187,8 @@ void add_layer_cases(std::vector<Case>& cases) {
        .experts = {{288, 40, 3, 96, 0}},
        .activation = Activation::kClampedSilu,
        .branch = kNormedBranch});
+  add("large-shared-expert", Size::kLarge,
+      {.width = 2048, .num_layers = 2, .experts = {{2048, 16, 8, 512, 512}}, .shared_type = kF16});
   add("27b", Size::kLarge,
       {.width = kDenseModel.width, .num_layers = 5, .delta_net = kDenseModel.delta_net, .hidden_width = 17408});
   add("35b-a3b", Size::kLarge,

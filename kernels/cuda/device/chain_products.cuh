@@ -36,10 +36,12 @@ class ChainProducts : protected ChainBlock {
   __device__ __forceinline__ void multiply(int index) {
     const ChainPhase& phase = p_.phases[index];
     const BlockWork& work = records_.works[index];
-    // An idle block too keeps the router's input for the experts, and waits for them before their down phase.
+    // An idle block too keeps the router's input for the experts.
     if (phase.input != nullptr) copy_inputs(phase.input, p_.segments[phase.first].product.num_inputs);
-    if (phase.kind == PhaseKind::kGateUp) barrier_wait(shared_address(records_.route_barriers + index), 0);
     if (work.num_strips == 0) return sync_first_threads<kChainThreads>();
+    // The shared expert's gate and up must not wait: their fetching comes first, and may need the ring emptied.
+    const bool is_down = phase.kind == PhaseKind::kDown;
+    if (is_down || work.choice >= 0) barrier_wait(shared_address(records_.route_barriers + index - is_down), 0);
     const int finisher = kChainThreads - 1 - threadIdx.x;
     Finishing own;
     if (finisher < work.num_finishers) own = prepare_finishing(phase, work, finisher);
@@ -64,7 +66,7 @@ class ChainProducts : protected ChainBlock {
     sync_first_threads<kChainThreads>();
 
     const float2 result = own.segment != nullptr ? add_up(own, work, phase.spans_per_share) : float2{};
-    if (phase.kind == PhaseKind::kDown) {
+    if (is_down) {
       finish_down(phase, work, finisher, own, result);
     } else if (own.segment != nullptr) {
       const int choice = work.choice >= 0 ? work.choice : p_.routing.num_used;

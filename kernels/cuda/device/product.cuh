@@ -203,6 +203,7 @@ class Product {
         multiply_chunk(operands, stage_address() + chunk % kStagePanels * kPanelBytes, lane,
                        kSumsSpansApart ? span_sums : sums);
         // An arrival can overtake the warp's loads, and the copy engine would then too. So it waits for their results.
+        static_assert(!kIsHopper || kRows <= 16, "these two sums must depend on every load");
         const bool signals = lane == 0 && (!kIsHopper || is_number(span_sums[0] + span_sums[kRows / 2 - 1]));
         if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(signals);
         if (chunk % kStagePanels == kStagePanels - 1) inputs_.release(signals);
