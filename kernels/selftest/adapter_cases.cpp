@@ -249,7 +249,7 @@ void check_adapted_experts(Trial& trial, const AdaptedExpertsCase& tested) {
 }  // namespace
 
 void add_adapter_cases(std::vector<Case>& cases) {
-  using enum AdaptedKind;
+  using enum AdaptedProductOp::Kind;
   using enum Size;
   const auto add = [&](const std::string& name, Size size, const AdaptedCase& tested) {
     add_case(cases, "adapted/" + name, size, check_adapted_product, tested);

@@ -52,9 +52,11 @@ def contents(request):
 @contextlib.contextmanager
 def on_terminal(*flags, log):
     """Gives the process and the keyboard."""
+    # A run in the background of a script ignores SIGINT, and would hand that down.
+    command = ["env", "--default-signal=INT", BINARY, "chat", *map(str, flags)]
     keyboard, terminal = pty.openpty()
     with log.open("wb") as screen, open(keyboard, "wb", buffering=0) as keys:
-        process = subprocess.Popen([BINARY, "chat", *map(str, flags)], stdin=terminal, stdout=screen, stderr=screen)
+        process = subprocess.Popen(command, stdin=terminal, stdout=screen, stderr=screen)
         os.close(terminal)
         try:
             yield process, keys

@@ -169,7 +169,8 @@ TEST_CASE("a plain question is not constrained") {
 }
 
 TEST_CASE("a reply ends at the tokens of its syntax") {
-  const engine::Tokenizer tokenizer(vocabulary_with({"<|end|>", "<|call|>", "<|tool_response>"}, /*are_control=*/true));
+  const engine::Tokenizer tokenizer(
+      vocabulary_with({"<|end|>", "<|call|>", "<|tool_response>", "<tool_response|>"}, /*are_control=*/true));
   const auto ends_at = [&](const std::string& family, const std::string& spelling) {
     const engine::ReplyRules rules = chat_for(family, tokenizer).prepare(question()).rules;
     return std::ranges::count(rules.end_tokens, tokenizer.encode(spelling).at(0)) == 1;
@@ -178,7 +179,8 @@ TEST_CASE("a reply ends at the tokens of its syntax") {
   CHECK_FALSE(ends_at("harmony", "<|end|>"));
   CHECK(ends_at("harmony", "<|call|>"));
   CHECK(ends_at("gemma4", "<|tool_response>"));
-  CHECK_FALSE(ends_at("hermes", "<|tool_response>"));
+  CHECK_FALSE(ends_at("gemma4", "<tool_response|>"));
+  CHECK(ends_at("hermes", "<|tool_response>"));  // the vocabulary ends there, whatever the template
 }
 
 TEST_CASE("128 tools with long names are enforced in every syntax") {
