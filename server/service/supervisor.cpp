@@ -47,9 +47,6 @@ bool reload_part(const char* what, const std::function<void()>& load) {
 Supervisor::Supervisor(Front& front, Log& log, std::chrono::seconds drain_time)
     : front_(front), health_(front.router.health()), log_(log), drain_time_(drain_time), thread_([this] {
         follow_loading();
-        if (has_loading_failed_) return;
-        follow_serving();
-        drain();
       }) {}
 
 Supervisor::~Supervisor() {
@@ -62,6 +59,8 @@ Supervisor::~Supervisor() {
 int Supervisor::wait_for_end() {
   signals::nudge();
   thread_.join();
+  follow_serving();
+  drain();
   return signals::exit_status();
 }
 
