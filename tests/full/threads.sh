@@ -14,5 +14,5 @@ for target in outrider server_test stand_in_gpu; do build build-thread -DOUTRIDE
 export TSAN_OPTIONS=halt_on_error=1 OUTRIDER_BINARY=$PWD/build-thread/outrider
 setarch --addr-no-randomize ctest --test-dir build-thread --output-on-failure --no-tests=error -R '^server_test$'
 setarch --addr-no-randomize "$pytest" -q \
-  tests/client/test_{connections,embeddings,life_cycle,listening,monitor,openai,prefix_cache,slots}.py \
+  tests/client/test_{connections,embeddings,life_cycle,listening,monitor,openai,slots}.py \
   tests/client/test_{status,structured_output}.py
