@@ -54,6 +54,9 @@ EngineStats Mailbox::stats() const {
   stats.num_queued += static_cast<int>(arrivals_.size());
   stats.num_refusals = num_refusals_;
   if (progress_time_) stats.stalled_seconds = seconds_between(*progress_time_, Clock::now());
+  // The engine's thread also runs for a moment after the last reply, and that is no stall.
+  constexpr double kTidyingSeconds = 1;
+  if (stats.num_running + stats.num_queued == 0 && stats.stalled_seconds < kTidyingSeconds) stats.stalled_seconds = 0;
   return stats;
 }
 
