@@ -28,6 +28,7 @@ void Mailbox::post(std::unique_ptr<Job> job) {
     check_room(job->sequence().num_prompt_tokens);
     num_arrived_tokens_ += job->sequence().num_prompt_tokens;
     arrivals_.push_back(std::move(job));
+    if (!progress_time_) progress_time_ = Clock::now();
     return;
   }
   Output output{.finish = closing_};
@@ -54,9 +55,6 @@ EngineStats Mailbox::stats() const {
   stats.num_queued += static_cast<int>(arrivals_.size());
   stats.num_refusals = num_refusals_;
   if (progress_time_) stats.stalled_seconds = seconds_between(*progress_time_, Clock::now());
-  // The engine's thread also runs for a moment after the last reply, and that is no stall.
-  constexpr double kTidyingSeconds = 1;
-  if (stats.num_running + stats.num_queued == 0 && stats.stalled_seconds < kTidyingSeconds) stats.stalled_seconds = 0;
   return stats;
 }
 
@@ -74,9 +72,14 @@ void Mailbox::publish(const EngineStats& stats, uint64_t num_finished, int64_t n
   num_waiting_tokens_ = num_waiting_tokens;
 }
 
-void Mailbox::set_progress_time(std::optional<Clock::time_point> time) {
+void Mailbox::note_work() {
   const std::lock_guard lock(mutex_);
-  progress_time_ = time;
+  if (!progress_time_) progress_time_ = Clock::now();
+}
+
+void Mailbox::note_progress(bool has_more_work) {
+  const std::lock_guard lock(mutex_);
+  progress_time_ = has_more_work || !arrivals_.empty() ? std::optional(Clock::now()) : std::nullopt;
 }
 
 void Mailbox::close(const Finish& finish) {

@@ -26,8 +26,10 @@ class Mailbox {
   // They count as queued until the next `publish`.
   [[nodiscard]] std::vector<std::unique_ptr<Job>> take_arrivals();
   void publish(const EngineStats& stats, uint64_t num_finished, int64_t num_waiting_tokens);
-  // When the loop last finished a step, or found work after having none; empty while it has none.
-  void set_progress_time(std::optional<Clock::time_point> time);
+  // A stall is timed from the last progress, or from when there came to be work. A job that is posted is work at once,
+  // so that it shows a loop that hangs in anything else.
+  void note_work();
+  void note_progress(bool has_more_work);
   void close(const Finish& finish);
 
  private:
@@ -43,7 +45,7 @@ class Mailbox {
   int64_t num_waiting_tokens_ = 0;  // of those that have been taken
   uint64_t num_finished_ = 0;
   uint64_t num_refusals_ = 0;
-  std::optional<Clock::time_point> progress_time_;
+  std::optional<Clock::time_point> progress_time_;  // empty while there is no work
   std::optional<Finish> closing_;
 };
 

@@ -76,7 +76,8 @@ void StepLoop::post(std::function<void()> errand) {
 }
 
 bool StepLoop::advance() {
-  if (!counted_until_) set_counted_until(Clock::now());
+  if (!counted_until_) counted_until_ = Clock::now();
+  if (!jobs_.empty()) mailbox_.note_work();
   do {
     if (doorbell_->answer()) {
       scheduler_.set_memory_shortage(is_short_of_memory_);
@@ -85,8 +86,7 @@ bool StepLoop::advance() {
     if (scheduler_.has_memory_to_give_back()) give_memory_back();
   } while (launch_step() && std::ssize(queued_) < stepper_.max_queued_steps());
   if (queued_.empty()) {
-    set_counted_until(std::nullopt);
-    publish_stats();
+    rest();
     deliver();
     if (scheduler_.was_denied_memory()) doorbell_->ring_after(kMemoryRetryTime);
     return false;
@@ -121,6 +121,7 @@ void StepLoop::take_news() {
     if (is_over) retire(job);
     next = is_over ? jobs_.erase(next) : std::next(next);
   }
+  if (!errands.empty()) mailbox_.note_work();
   for (const std::function<void()>& errand : errands) errand();
 }
 
@@ -275,18 +276,22 @@ void StepLoop::count_step(const QueuedStep& queued, Clock::time_point now) {
   totals_.generation_seconds += seconds * (1 - prompt_share);
   ++totals_.num_steps;
   totals_.num_step_runs += step.entries.size();
-  set_counted_until(now);
+  counted_until_ = now;
+  mailbox_.note_progress(!jobs_.empty());
   if (rounds_ && !queued.round.entries.empty()) rounds_->end(queued.round, num_prompt_rows > 0 ? 0 : seconds);
 }
 
-void StepLoop::set_counted_until(std::optional<Clock::time_point> time) {
-  counted_until_ = time;
-  mailbox_.set_progress_time(time);
+// Jobs that are left wait for their readers or for memory, which is no stall.
+void StepLoop::rest() {
+  counted_until_.reset();
+  mailbox_.note_progress(/*has_more_work=*/false);
+  publish_stats();
 }
 
 void StepLoop::deliver() {
   if (deliveries_.empty()) return;
-  // First the counters, so that whoever has a reply finds it counted.
+  // First the counters, so that whoever has a reply finds it counted, and after the last one finds the engine idle.
+  if (jobs_.empty()) mailbox_.note_progress(/*has_more_work=*/false);
   publish_stats();
   for (Delivery& delivery : deliveries_) {
     delivery.channel->write(std::move(delivery.output));
@@ -317,8 +322,7 @@ void StepLoop::shut_down(FinishReason reason, const std::string& error) {
   deliver();
   const auto jobs = std::exchange(jobs_, {});
   for (const auto& [id, job] : jobs) retire(*job);
-  set_counted_until(std::nullopt);
-  publish_stats();
+  rest();
   for (const auto& [id, job] : jobs) job->channel()->write({.finish = job->finish(reason, Clock::now(), error)});
 }
 

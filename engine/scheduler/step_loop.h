@@ -76,7 +76,7 @@ class StepLoop {
   void apply(const StepEntry& entry, const kernels::Run& run, std::span<kernels::SampleResult> scores,
              std::span<kernels::SampleResult> choices, Clock::time_point now);
   void count_step(const QueuedStep& queued, Clock::time_point now);
-  void set_counted_until(std::optional<Clock::time_point> time);
+  void rest();
   void deliver();
   void publish_stats();
   // Null if it has ended.

@@ -228,5 +228,27 @@ TEST_CASE("the time since the last step can be read while the loop is inside one
   CHECK((stats.stalled_seconds == 0 && stats.num_step_runs == 1 && stats.longest_sequence_tokens == 4));
 }
 
+TEST_CASE("a stall is timed from a request's arrival, and whoever has the last reply sees none") {
+  SchedulerRig rig({.is_asynchronous = GENERATE(false, true)});
+  const bool is_stopped = GENERATE(false, true);
+  double last_reading = -1;
+  const auto generation =
+      rig.loop.submit(plain_request(3, 20), [&] { last_reading = rig.loop.stats().stalled_seconds; });
+  CHECK(rig.loop.stats().stalled_seconds > 0);
+  while (!generation->take().finish) {
+    rig.loop.advance();
+    if (is_stopped) generation->stop();
+  }
+  CHECK(last_reading == 0);
+}
+
+TEST_CASE("an errand that hangs is a stall") {
+  SchedulerRig rig({});
+  double reading = 0;
+  rig.loop.post([&] { reading = rig.loop.stats().stalled_seconds; });
+  rig.run_until_idle();
+  CHECK((reading > 0 && rig.loop.stats().stalled_seconds == 0));
+}
+
 }  // namespace
 }  // namespace outrider::testing
