@@ -8,6 +8,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/device/coded_repack.cuh"
+#include "kernels/cuda/device/stored_row.cuh"
 #include "kernels/cuda/device/weight_formats.cuh"
 
 namespace outrider::kernels::cuda {
@@ -22,15 +23,11 @@ constexpr int kRepackWarps = 8;
 __device__ float half_at(const uint8_t* bytes) { return __half2float(load<__half>(bytes)); }
 
 template <DType kType>
-struct FileRow {
+struct FileRow : StoredRow<kType> {
   static constexpr bool kAffine = kType == DType::kQ4_K || kType == DType::kQ5_K;
   static constexpr bool kFloat = kType == DType::kF32 || kType == DType::kF16 || kType == DType::kBF16;
-  static constexpr int kBlockValues = dtype_info(kType).block_values;
-  static constexpr int kBlockBytes = dtype_info(kType).block_bytes;
-
-  const uint8_t* bytes;
-  int num_columns;
-  float boost;  // the power of two that its scales are stored with
+  using Stored = StoredRow<kType>;
+  using Stored::block_at, Stored::is_padding, Stored::kBlockValues;
 
   // Unpacking makes a code of 1 into 2 to the minus this.
   __device__ static constexpr int code_exponent(int row) {
@@ -38,17 +35,15 @@ struct FileRow {
     return kFloat ? 0 : high_nibble ? 20 : 24;
   }
 
-  __device__ const uint8_t* block(int column) const { return bytes + size_t{kBlockBytes} * (column / kBlockValues); }
-
   // A float type's value, or a block's d. It is zero in the padding, and so is the weight.
   __device__ float factor(int column) const {
-    if (column >= num_columns) return 0;
-    if (kType == DType::kF32) return load<float>(block(column));
-    if (kType == DType::kBF16) return __uint_as_float(uint32_t{load<uint16_t>(block(column))} << 16);
-    return half_at(block(column) + (kType == DType::kQ6_K ? 208 : 0));
+    if (is_padding(column)) return 0;
+    if (kType == DType::kF32) return load<float>(block_at(column));
+    if (kType == DType::kBF16) return __uint_as_float(uint32_t{load<uint16_t>(block_at(column))} << 16);
+    return half_at(block_at(column) + (kType == DType::kQ6_K ? 208 : 0));
   }
 
-  __device__ float minimum_factor(int column) const { return half_at(block(column) + 2); }
+  __device__ float minimum_factor(int column) const { return half_at(block_at(column) + 2); }
 
   // The most that unpacking can make of a block's stored factors, before the boost.
   __device__ float magnitude(int column) const {
@@ -57,8 +52,8 @@ struct FileRow {
   }
 
   __device__ uint32_t code(int column) const {
-    if (column >= num_columns) return 0;
-    const uint8_t* b = block(column);
+    if (is_padding(column)) return 0;
+    const uint8_t* b = block_at(column);
     const int i = column % kBlockValues;
     if (kType == DType::kQ8_0) return b[2 + i] ^ 0x80U;
     if (kType == DType::kQ4_0) return (b[2 + i % 16] >> (i / 16 * 4)) & 15;
@@ -72,13 +67,13 @@ struct FileRow {
 
   // Q4_K and Q5_K: the 6-bit scale or minimum of group `group` of the block at `column`.
   __device__ uint32_t six_bits(int column, int group, bool minimum) const {
-    const uint8_t* fields = block(column) + 4;
+    const uint8_t* fields = block_at(column) + 4;
     const uint32_t first = fields[group % 4 + (minimum ? 4 : 0)];
     return group < 4 ? first & 63 : ((fields[group + 4] >> (minimum ? 4 : 0)) & 15) | (first >> 6) << 4;
   }
 
   // Q6_K: the scale of `column`, plus 128.
-  __device__ uint32_t biased_scale(int column) const { return block(column)[192 + column % 256 / 16] ^ 0x80U; }
+  __device__ uint32_t biased_scale(int column) const { return block_at(column)[192 + column % 256 / 16] ^ 0x80U; }
 };
 
 // ---- Writing a strip; device/weight_formats.cuh reads it ----
@@ -180,7 +175,7 @@ __global__ void __launch_bounds__(kRepackWarps * 32) repack_kernel(const RepackP
   const int lane = threadIdx.x % 32;
   const int strip = p.first_strip + blockIdx.x;
   const auto file_row = [&](int row, float boost) {
-    return Row{p.rows + (blockIdx.x * kStripRows + row) * p.row_bytes, p.num_columns, boost};
+    return Row{{p.rows + (blockIdx.x * kStripRows + row) * p.row_bytes, p.num_columns, boost}};
   };
 
   for (int row = warp; row < kStripRows; row += kRepackWarps) {

@@ -3,22 +3,19 @@
 
 #include "kernels/coded_blocks.h"
 #include "kernels/cuda/device/coded_formats.cuh"
+#include "kernels/cuda/device/stored_row.cuh"
 
 namespace outrider::kernels::cuda {
 
 static __device__ const Grids kDeviceGrids = kGrids;
 
-// One row in the file's layout. In the padding its units are zero, and so are its weights.
+// In the padding its units are zero, and so are its weights.
 template <DType kType>
-struct CodedRow {
+struct CodedRow : StoredRow<kType> {
   using Block = CodedBlock<kType>;
   static constexpr WeightFormat kFormat = format_of(kType);
-  static constexpr int kBlockValues = dtype_info(kType).block_values;
-  static constexpr int kBlockBytes = dtype_info(kType).block_bytes;
-
-  const uint8_t* bytes;
-  int num_columns;
-  float boost;  // the power of two that its scales are stored with
+  using Stored = StoredRow<kType>;
+  using Stored::block_at, Stored::is_padding, Stored::kBlockValues, Stored::boost;
 
   // Unpacking makes a level of 1 into 2 to the minus this.
   __device__ static constexpr int code_exponent(int row) {
@@ -28,21 +25,21 @@ struct CodedRow {
 
   __device__ Block block(int column) const {
     Block result{};
-    result.bytes = bytes + size_t{kBlockBytes} * (column / kBlockValues);
+    result.bytes = block_at(column);
     result.grids = &kDeviceGrids;
     return result;
   }
 
   // Both units include the boost.
   __device__ float unit(int column) const {
-    if (column >= num_columns) return 0;
+    if (is_padding(column)) return 0;
     if constexpr (kType == DType::kMXFP4) return __uint_as_float(block(column).unit_bits()) * boost;
-    return __half2float(load<__half>(block(column).bytes + Block::kUnitAt)) * Block::kUnitScale * boost;
+    return __half2float(load<__half>(block_at(column) + Block::kUnitAt)) * Block::kUnitScale * boost;
   }
 
   __device__ float offset_unit(int column) const {
-    if (Block::kOffsetUnitAt < 0 || column >= num_columns) return 0;
-    return __half2float(load<__half>(block(column).bytes + Block::kOffsetUnitAt)) * Block::kOffsetSign * boost;
+    if (Block::kOffsetUnitAt < 0 || is_padding(column)) return 0;
+    return __half2float(load<__half>(block_at(column) + Block::kOffsetUnitAt)) * Block::kOffsetSign * boost;
   }
 
   // The most that unpacking can make of a block's stored units.
@@ -53,7 +50,7 @@ struct CodedRow {
 
   // Out of line, or 32 copies for each type would take long to compile.
   __device__ __noinline__ uint32_t code(int column) const {
-    return column < num_columns ? block(column).code(column % kBlockValues) : 0;
+    return is_padding(column) ? 0 : block(column).code(column % kBlockValues);
   }
 
   // For blocks of 256, which have no padding.
