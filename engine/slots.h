@@ -47,6 +47,7 @@ struct SlotOutcome {
 
   Status status = Status::kDone;
   std::string cause;
+  int retry_after_seconds = 0;  // if a full queue cancelled it
   int num_tokens = 0;
   int num_computed_tokens = 0;  // of those restored, the ones that the file had no usable state for
   uint64_t num_bytes = 0;

@@ -53,10 +53,19 @@ auto SlotActions::ask(const Work& work) {
   if (is_cancelled_) throw SlotCancellation();
   auto promise = std::make_shared<std::promise<decltype(work())>>();
   auto result = promise->get_future();
-  loop_.post([&work, own_promise = std::move(promise)] { own_promise->set_value(work()); });
+  std::optional<std::string> failure;
+  loop_.post([&work, &failure, own_promise = std::move(promise)] {
+    try {
+      own_promise->set_value(work());
+    } catch (const std::exception& error) {
+      failure = error.what();
+      throw;
+    }
+  });
   try {
     return result.get();
   } catch (const std::future_error&) {
+    if (failure) throw std::runtime_error(*failure);
     throw SlotCancellation();
   }
 }
@@ -228,6 +237,7 @@ int SlotActions::compute(const SlotSequence& sequence, int num_tokens) {
     static_cast<void>(doorbell_.answer());
     const std::optional<Finish> finish = generation->take().finish;
     if (finish && finish->reason == FinishReason::kLength) return num_tokens - finish->num_cached_tokens;
+    if (finish && finish->reason == FinishReason::kError) throw std::runtime_error(finish->detail);
     if (finish || is_cancelled_) throw SlotCancellation();
     doorbell_.wait();
   }

@@ -19,7 +19,7 @@ class SlotCancellation : public std::runtime_error {
   SlotCancellation() : std::runtime_error("the server is shutting down") {}
 };
 
-// The three throw SlotRefusal, SlotCancellation, QueueFull and std::system_error.
+// The three throw SlotRefusal, SlotCancellation, QueueFull, and std::runtime_error if the disk or the device fails.
 class SlotActions {
  public:
   SlotActions(StepLoop& loop, const StatePools& pools, const JobContext& context,

@@ -127,7 +127,7 @@ SlotOutcome SlotKeeper::attempt(const Order& order) {
   } catch (const SlotCancellation& error) {
     return {kCancelled, error.what()};
   } catch (const QueueFull& error) {
-    return {kCancelled, error.what()};
+    return {kCancelled, error.what(), error.retry_after_seconds};
   } catch (const std::exception& error) {
     return {kFailed, error.what()};
   }

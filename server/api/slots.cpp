@@ -71,8 +71,8 @@ const std::string& read_slot_filename(const Field& field) {
 
 class SlotReply final : public http::DeferredResponse {
  public:
-  SlotReply(engine::Slots& slots, engine::SlotAction action, const http::Wake& wake)
-      : action_(std::move(action)), pending_(slots.start(action_, wake)) {}
+  SlotReply(const Call& call, engine::SlotAction action)
+      : path_(call.path), action_(std::move(action)), pending_(slots_of(call.service).start(action_, call.wake)) {}
 
   std::optional<http::Response> poll() override {
     const std::optional<engine::SlotOutcome> outcome = pending_->outcome();
@@ -98,9 +98,12 @@ class SlotReply final : public http::DeferredResponse {
                              : action_.kind == SlotVerb::kSave ? "save slot to " + quote(action_.filename)
                                                                : "restore slot from " + quote(action_.filename);
     const int status = outcome.status == kRefused ? 400 : outcome.status == kCancelled ? 503 : 500;
-    return ApiError(status, "Unable to " + deed + ": " + outcome.cause).response();
+    const std::string message = "Unable to " + deed + ": " + outcome.cause;
+    if (outcome.retry_after_seconds > 0) return word_full_queue(path_, {message, outcome.retry_after_seconds});
+    return word_error(path_, ApiError(status, message));
   }
 
+  std::string_view path_;
   engine::SlotAction action_;
   std::unique_ptr<engine::PendingSlotAction> pending_;
 };
@@ -135,7 +138,7 @@ http::Reply post_slot_action(const Call& call) {
   }
   engine::SlotAction action{read_slot_verb(query_value(call.request.query, "action")), read_slot_id(call.request.path)};
   if (action.kind != SlotVerb::kErase) action.filename = read_slot_filename(call.body["filename"]);
-  return std::make_unique<SlotReply>(slots_of(call.service), std::move(action), call.wake);
+  return std::make_unique<SlotReply>(call, std::move(action));
 }
 
 }  // namespace outrider::server::api

@@ -5,12 +5,14 @@ import os
 import random
 import shutil
 import subprocess
+from contextlib import closing
 
 import make_model as mm
 import pytest
 import slot_fixture
 from live_server import BINARY, NGL, LiveServer, make_model, wait_until
 from make_adapter import random_adapter
+from service_helpers import ask
 from stand_in_gpu import FOLDER, stand_in_gpu
 from test_drafting import write_models
 from test_prefix_cache import TOLERANCE, check_as_if_uncached, logprobs, words
@@ -210,6 +212,21 @@ def test_a_file_knows_its_weights_and_what_else_its_state_depends_on(small_model
     for flags in (["--rope-freq-base", 5000], ["-ctk", "bf16"]):
         with serve(small_model, tmp_path, "-ngl", 0, *flags) as server:
             check_restored(server, *saved, is_recomputed=True)
+
+
+def test_a_restore_that_finds_the_queue_full_says_when_to_try_again(small_model, tmp_path):
+    with serve(small_model, tmp_path) as live:
+        live.post("/completion", {"prompt": "a" * 20, "n_predict": 1, "id_slot": 1})
+        act(live, "save", slot=1)
+    flags = ["--rope-freq-base", 77, "--max-queue", 0, "--context-shift"]  # so that the state must be computed
+    with serve(small_model, tmp_path, *flags) as live, closing(live.connect()) as busy:
+        endless = {"prompt": "b", "n": 2, "id_slot": 0, "ignore_eos": True, "stream": True}
+        busy.request("POST", "/completion", json.dumps(endless))
+        stream = busy.getresponse()
+        assert stream.status == 200
+        response = ask(live.connect(), "POST", "/slots/1?action=restore", {"filename": "a"})
+        assert response.status == 503 and "is full" in response.text
+        assert int(response.getheader("Retry-After")) >= 1
 
 
 def test_a_file_finds_its_adapter_by_content_and_serves_only_its_scales(small_model, tmp_path):

@@ -25,6 +25,7 @@ class FakeGpu : public kernels::Backend {
   size_t max_held_bytes = SIZE_MAX;  // regions fail to grow past it together
   size_t held_bytes = 0;
   int num_steps_before_failure = -1;
+  bool fails_downloads = false;
   std::function<void(std::vector<kernels::SampleRequest>&)> tamper;  // with each step's requests
   int num_steps = 0;
   int num_rows = 0;
@@ -50,6 +51,7 @@ class FakeGpu : public kernels::Backend {
     inner_->upload(destination, source);
   }
   void download(std::span<std::byte> destination, const void* source) override {
+    if (fails_downloads) throw kernels::BackendError("the copy failed");
     run_all();
     inner_->download(destination, source);
   }

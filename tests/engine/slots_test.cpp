@@ -1,6 +1,7 @@
 #include "engine/slots.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "engine/slots/keeper.h"
 #include "tests/catch.h"
@@ -186,6 +187,46 @@ TEST_CASE("actions that a loop will never run are cancelled") {
   rig.loop.shut_down(FinishReason::kCancelled, {});
   CHECK(early->outcome()->status == Status::kCancelled);
   CHECK(rig.start({kErase, 0})->outcome()->status == Status::kCancelled);
+}
+
+TEST_CASE("a restore that must compute and finds the queue full says when to try again") {
+  const test::TempFolder folder;
+  const RigSettings settings{.max_sequences = 1, .is_recurrent = false, .max_queued = 0};
+  SlotRig first(settings, folder);
+  first.complete(plain_request(100, 5), 0);
+  REQUIRE(first.perform({kSave, 0, "a"}).status == Status::kDone);
+
+  SlotRig second(settings, folder, {.mathematics = {1}});
+  Request unread = repeating_request(5, 10);
+  unread.max_new_tokens = 600;
+  unread.slot_id = kNoSlot;
+  const auto generation = second.loop.submit(unread, {});
+  const SlotOutcome outcome = second.perform({kRestore, 0, "a"});
+  CHECK((outcome.status == Status::kCancelled && outcome.retry_after_seconds >= 1));
+}
+
+TEST_CASE("an action in which the device fails gives that as its cause") {
+  const test::TempFolder folder;
+  const RigSettings settings{.is_recurrent = false};
+  SlotRig first(settings, folder);
+  first.complete(plain_request(100, 5), 0);
+  REQUIRE(first.perform({kSave, 0, "a"}).status == Status::kDone);
+  SlotRig second(settings, folder, {.mathematics = {1}});
+  first.backend.fails_downloads = true;
+  second.backend.num_steps_before_failure = 0;
+
+  const bool saves = GENERATE(false, true);
+  SlotRig& rig = saves ? first : second;
+  const auto action = rig.start({saves ? kSave : kRestore, 0, "a"});
+  std::string failure;
+  try {
+    rig.finish(*action);
+  } catch (const kernels::BackendError& error) {
+    rig.loop.shut_down(FinishReason::kError, failure = error.what());
+  }
+  while (!action->outcome()) std::this_thread::yield();
+  CHECK(action->outcome()->status == Status::kFailed);
+  CHECK(action->outcome()->cause == failure);
 }
 
 void add_random_shift(Dice& dice, Request& request, int context_tokens) {
