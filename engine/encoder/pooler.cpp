@@ -27,6 +27,7 @@ void Pooler::add(config::Pooling pooling, int num_tokens, const kernels::Run& ru
                  std::vector<float>& embedding) {
   using enum config::Pooling;
   if (run.first_position == 0) embedding.assign(pooling == kMean ? width_ : 0, 0);
+  if (pooling == kNone) embedding.reserve(static_cast<size_t>(num_tokens) * width_);
   if (pooling == kNone || pooling == kMean) {
     for (int row = first_row; row < first_row + run.num_rows; ++row) {
       const std::vector<float>& values = read_row(row);

@@ -122,14 +122,14 @@ class ChatFormat final : public OpenAiFormat {
     hold(choice, {{kind == Part::Kind::kText ? "content" : "reasoning_content", text}}, events);
   }
 
-  void end_token(const Completion& completion, const Choice& choice, Tokens tokens, std::string& events) override {
-    Json logprobs = shown(completion, tokens).empty() ? Json() : logprobs_json(completion, tokens);
+  void end_token(const Completion& completion, const Choice& choice, std::string& events) override {
+    Json logprobs = num_shown(completion, choice) == 0 ? Json() : logprobs_json(completion, choice, /*body=*/nullptr);
     if (held_delta_.empty() && logprobs.is_null()) return;
     append_chunk(events, make_entry(choice, "delta", std::exchange(held_delta_, Json::object()), std::move(logprobs)));
   }
 
  private:
-  Json whole_entry(const Completion& completion, const Choice& choice) override {
+  Json whole_entry(const Completion& completion, const Choice& choice, LongJson& body) override {
     const std::string text = choice.joined(Part::Kind::kText);
     Json message = {{"role", "assistant"}, {"content", text.empty() && choice.num_calls > 0 ? Json() : Json(text)}};
     const std::string reasoning = choice.joined(Part::Kind::kReasoning);
@@ -142,7 +142,7 @@ class ChatFormat final : public OpenAiFormat {
         message["tool_calls"].push_back(call_json(part));
       }
     }
-    return make_entry(choice, "message", std::move(message), logprobs_json(completion, choice.tokens));
+    return make_entry(choice, "message", std::move(message), logprobs_json(completion, choice, &body));
   }
 
   Json last_entry(const Choice& choice) const override { return make_entry(choice, "delta", Json::object()); }
@@ -170,11 +170,9 @@ class ChatFormat final : public OpenAiFormat {
     held_delta_ = std::move(delta);
   }
 
-  [[nodiscard]] Json logprobs_json(const Completion& completion, Tokens tokens) const {
+  [[nodiscard]] Json logprobs_json(const Completion& completion, const Choice& choice, LongJson* body) const {
     if (completion.request.options.num_top_logprobs < 0) return nullptr;
-    Json content = Json::array();
-    for (const engine::TokenEvent& event : shown(completion, tokens)) content.push_back(logprob_json(service(), event));
-    return {{"content", std::move(content)}};
+    return {{"content", list_json(body, logprobs_list(service(), choice.tokens, num_shown(completion, choice)))}};
   }
 
   bool uses_functions_;

@@ -42,14 +42,20 @@ class WholeReply final : public http::DeferredResponse {
   std::optional<http::Response> poll() override {
     try {
       if (!run_.advance(nullptr)) return std::nullopt;
-      return json_response(run_.format().whole(run_.completion()));
+      body_.set_document(run_.format().whole(run_.completion(), body_));
     } catch (const ApiError& error) {
       return word_error(run_.path(), error);
     }
+    http::Response response;
+    response.is_partial = !body_.write(response.body, kMaxWholeBodyBytes);
+    return response;
   }
+
+  bool poll_rest(std::string& body) override { return body_.write(body, kBodyPartBytes); }
 
  private:
   Run run_;
+  LongJson body_;
 };
 
 class StreamedReply final : public http::EventStream {
@@ -70,7 +76,7 @@ class StreamedReply final : public http::EventStream {
 
   void interrupt(int status, const std::string& message, std::string& events) override {
     if (!std::exchange(is_open_, true)) run_.format().open_stream(run_.completion(), events);
-    run_.note_failure();
+    run_.note_failure(status == 503 ? engine::FinishReason::kCancelled : engine::FinishReason::kError);
     run_.format().fail_stream(ApiError(status, message), events);
   }
 

@@ -5,21 +5,20 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "engine/request.h"
 #include "server/api/line_cutter.h"
+#include "server/api/long_json.h"
 #include "server/api/routes.h"
+#include "server/api/token_list.h"
 #include "server/chat/reply_parser.h"
 
 namespace outrider::server::api {
 
 inline constexpr int kMaxChoicesPerPrompt = 128;
 inline constexpr size_t kMaxChoices = 256;
-
-using Tokens = std::span<const engine::TokenEvent>;
 
 struct CompletionRequest {
   std::vector<std::vector<TokenId>> prompts;
@@ -52,8 +51,8 @@ struct Choice {
   int num_reasoning_tokens = 0;  // known at the finish
   int num_calls = 0;
   std::vector<Part> parts;
-  std::vector<engine::TokenEvent> prompt_tokens;  // as in engine::Output
-  std::vector<engine::TokenEvent> tokens;         // not kept for a stream
+  TokenList prompt_tokens;  // as in engine::Output
+  TokenList tokens;         // a stream has only the one that it is sending
   std::optional<engine::Finish> finish;
 };
 
@@ -67,16 +66,16 @@ class ReplyFormat {
  public:
   virtual ~ReplyFormat() = default;
 
-  [[nodiscard]] virtual Json whole(const Completion& completion) = 0;
+  // Lists with an entry for each token are put off in `body`.
+  [[nodiscard]] virtual Json whole(const Completion& completion, LongJson& body) = 0;
 
   virtual void open_stream(const Completion& /*completion*/, std::string& /*events*/) {}
   // These three speak of the choice's last part. It opens without text, and holds `text` when that is added.
   virtual void open_part(const Choice& /*choice*/, std::string& /*events*/) {}
   virtual void add_text(const Choice& choice, const std::string& text, std::string& events) = 0;
   virtual void close_part(const Choice& /*choice*/, std::string& /*events*/) {}
-  // Follows whatever one token brought. `tokens` has that token, or none for what was held back until the end.
-  virtual void end_token(const Completion& /*completion*/, const Choice& /*choice*/, Tokens /*tokens*/,
-                         std::string& /*events*/) {}
+  // Follows whatever one token brought. The choice has that token, or none for what was held back until the end.
+  virtual void end_token(const Completion& /*completion*/, const Choice& /*choice*/, std::string& /*events*/) {}
   virtual void finish_choice(const Completion& completion, const Choice& choice, std::string& events) = 0;
   virtual void close_stream(const Completion& /*completion*/, std::string& /*events*/) {}
   // Ends the stream instead.

@@ -1,4 +1,6 @@
 // TypeSafe's System One: typed questions about one state, answered from a chat model's probabilities.
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -62,14 +64,23 @@ size_t count_input_tokens(const Ballots& ballots) {
   return num_tokens;
 }
 
+// Destroying it cancels what has not finished, and writes the request's line in the log.
 class DecisionReply final : public http::DeferredResponse {
  public:
   DecisionReply(const Call& call, std::vector<Question> questions, Ballots ballots)
       : service_(call.service),
         path_(call.path),
+        request_id_(call.request.id),
         questions_(std::move(questions)),
         num_input_tokens_(count_input_tokens(ballots)),
-        scorer_(service_, std::move(ballots), service_.adapters->scales_for(call.body), call.wake) {}
+        tally_(service_.recorder, call.request.arrival),
+        scorer_(service_, tally_, std::move(ballots), service_.adapters->scales_for(call.body), call.wake) {}
+
+  ~DecisionReply() override {
+    spdlog::info("request {} {} {}: {} questions, {} prompt tokens computed, {:.0f} ms in all", request_id_, path_,
+                 tally_.outcome(), questions_.size(), scorer_.num_computed_tokens(),
+                 tally_.seconds_since_arrival() * 1e3);
+  }
 
   std::optional<http::Response> poll() override {
     try {
@@ -77,6 +88,7 @@ class DecisionReply final : public http::DeferredResponse {
     } catch (const ApiError& error) {
       return word_error(path_, error);
     } catch (const engine::QueueFull& error) {
+      tally_.note_failure();
       return word_full_queue(path_, error);
     }
     Json answers = Json::object();
@@ -92,8 +104,10 @@ class DecisionReply final : public http::DeferredResponse {
  private:
   const Service& service_;
   std::string_view path_;
+  std::string request_id_;
   std::vector<Question> questions_;
   size_t num_input_tokens_;
+  Tally tally_;
   LabelScorer scorer_;
 };
 

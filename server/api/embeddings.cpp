@@ -16,7 +16,7 @@ namespace {
 
 using config::Pooling;
 
-// A whole reply is built in memory, where each value takes a dozen bytes.
+// Without pooling, all may be one input's, and those are held until they have been sent.
 constexpr size_t kMaxEmbeddingValues = size_t{1} << 23U;
 
 struct EmbeddingOptions {
@@ -60,46 +60,37 @@ void append_base64(std::string& text, std::span<const float> values) {
   text.append(1, '"').append(digits.begin(), digits.begin() + num_digits) += '"';
 }
 
-// Each entry is written when its vector comes, so that no one poll takes long.
 class EmbeddingsFormat final : public PooledFormat {
  public:
-  EmbeddingsFormat(const Service& service, const EmbeddingOptions& options, size_t num_inputs)
-      : service_(service), options_(options), entries_(num_inputs) {}
+  EmbeddingsFormat(const Service& service, const EmbeddingOptions& options) : service_(service), options_(options) {}
 
-  void add(size_t index, std::vector<float> values) override {
-    std::string& entry = entries_[index];
-    entry = (options_.is_native ? R"({"index":)" : R"({"object":"embedding","index":)") + std::to_string(index);
-    entry += options_.is_native ? R"(,"embedding":[)" : R"(,"embedding":)";
-    for (size_t first = 0; first < values.size(); first += service_.model.width) {
-      const std::span<float> row = std::span(values).subspan(first, options_.num_dimensions);
-      normalize_embedding(row, options_.norm);
-      if (first > 0) entry += ',';
-      (options_.is_base64 ? append_base64 : append_numbers)(entry, row);
-    }
-    entry += options_.is_native ? "]}" : options_.is_base64 ? R"(,"encoding_format":"base64"})" : "}";
+  void open(size_t num_tokens, std::string& body) override {
+    if (options_.is_native) return;
+    body += to_text({{"object", "list"},
+                     {"model", service_.model_id},
+                     {"usage", {{"prompt_tokens", num_tokens}, {"total_tokens", num_tokens}}}});
+    body.pop_back();
+    body += R"(,"data":)";
   }
 
-  http::Response whole(size_t num_tokens) override {
-    std::string body;
-    if (!options_.is_native) {
-      body = to_text({{"object", "list"},
-                      {"model", service_.model_id},
-                      {"usage", {{"prompt_tokens", num_tokens}, {"total_tokens", num_tokens}}}});
-      body.pop_back();
-      body += R"(,"data":)";
+  void add(const PooledRow& row, std::string& body) override {
+    body += row.is_first && row.input_index == 0 ? '[' : ',';
+    if (row.is_first) {
+      body +=
+          (options_.is_native ? R"({"index":)" : R"({"object":"embedding","index":)") + std::to_string(row.input_index);
+      body += options_.is_native ? R"(,"embedding":[)" : R"(,"embedding":)";
     }
-    for (std::string& entry : entries_) {
-      body += &entry == entries_.data() ? '[' : ',';
-      body += std::string(std::move(entry));  // frees it
-    }
-    body += options_.is_native ? "]" : "]}";
-    return {.body = std::move(body)};
+    const std::span<float> values = row.values.first(options_.num_dimensions);
+    normalize_embedding(values, options_.norm);
+    (options_.is_base64 ? append_base64 : append_numbers)(body, values);
+    if (row.is_last) body += options_.is_native ? "]}" : options_.is_base64 ? R"(,"encoding_format":"base64"})" : "}";
   }
+
+  void close(size_t /*num_tokens*/, std::string& body) override { body += options_.is_native ? "]" : "]}"; }
 
  private:
   const Service& service_;
   EmbeddingOptions options_;
-  std::vector<std::string> entries_;
 };
 
 void check_pooling(const Service& service, bool is_native) {
@@ -140,7 +131,7 @@ std::vector<PooledInput> read_embedding_inputs(const Service& service, const Fie
   size_t num_values = 0;
   for (size_t i = 0; i < num_inputs; ++i) {
     inputs.push_back(read_embedding_input(service, is_one ? field : field.at(i)));
-    num_values += (service.model.pooling == Pooling::kNone ? inputs.back().tokens.size() : 1) * service.model.width;
+    num_values += count_pooled_values(service, inputs.back().tokens.size());
     if (num_values > kMaxEmbeddingValues) {
       field.refuse("would give more than " + std::to_string(kMaxEmbeddingValues) + " values; send less at once");
     }
@@ -153,8 +144,7 @@ http::Reply start_embeddings(const Call& call, bool is_native) {
   const EmbeddingOptions options = read_embedding_options(call, is_native);
   const Field field = call.body[!call.body["input"] && is_native ? "content" : "input"];
   std::vector<PooledInput> inputs = read_embedding_inputs(call.service, field);
-  auto format = std::make_unique<EmbeddingsFormat>(call.service, options, inputs.size());
-  return start_pooling(call, std::move(inputs), std::move(format));
+  return start_pooling(call, std::move(inputs), std::make_unique<EmbeddingsFormat>(call.service, options));
 }
 
 }  // namespace

@@ -19,8 +19,10 @@ constexpr float kNeverChosen = std::numeric_limits<float>::lowest();
 
 }  // namespace
 
-LabelScorer::LabelScorer(const Service& service, Ballots ballots, std::vector<float> adapter_scales, http::Wake wake)
+LabelScorer::LabelScorer(const Service& service, Tally& tally, Ballots ballots, std::vector<float> adapter_scales,
+                         http::Wake wake)
     : service_(service),
+      tally_(tally),
       ballots_(std::move(ballots)),
       wake_(std::move(wake)),
       adapter_scales_(std::move(adapter_scales)) {
@@ -36,6 +38,7 @@ LabelScorer::LabelScorer(const Service& service, Ballots ballots, std::vector<fl
     waiting_.emplace_back();
   }
   submit_more();
+  tally_.open(ballots_.ballots.size());
 }
 
 // All of `labels` begin with `path`.
@@ -94,7 +97,17 @@ void LabelScorer::submit_more() {
 
 bool LabelScorer::advance() {
   while (running_.remove_if([this](const Reading& reading) { return take_output(reading); }) > 0) submit_more();
+  if (running_.empty()) count_ballots();
   return running_.empty();
+}
+
+// Each as one request that read its prompt and stopped, however many it took.
+void LabelScorer::count_ballots() {
+  for (const Ballot& ballot : ballots_.ballots) {
+    tally_.count({.reason = engine::FinishReason::kEndToken,
+                  .num_prompt_tokens = static_cast<int>(ballots_.shared_tokens.size() + ballot.prompt_end.size()),
+                  .queue_seconds = queue_seconds_.value_or(0)});
+  }
 }
 
 bool LabelScorer::take_output(const Reading& reading) {
@@ -110,7 +123,8 @@ bool LabelScorer::take_output(const Reading& reading) {
     }
   }
   if (!output.finish) return false;
-  check_finish(*output.finish);
+  tally_.check(*output.finish);
+  if (!queue_seconds_) queue_seconds_ = output.finish->queue_seconds;
   num_computed_tokens_ += output.finish->num_prompt_tokens - output.finish->num_cached_tokens;
   if (reading.fork == nullptr) {
     queue_forks();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/api/routes.h"
+#include "server/api/tally.h"
 
 namespace outrider::server::api {
 
@@ -29,8 +30,9 @@ struct Ballots {
 // its best gets a request of its own, which is made to choose it.
 class LabelScorer {
  public:
-  // Throws ApiError for labels that cannot be told apart.
-  LabelScorer(const Service& service, Ballots ballots, std::vector<float> adapter_scales, http::Wake wake);
+  // Throws ApiError for labels that cannot be told apart. `tally` gets a part for each ballot.
+  LabelScorer(const Service& service, Tally& tally, Ballots ballots, std::vector<float> adapter_scales,
+              http::Wake wake);
 
   // Takes what the engine has, gives it more, and returns whether all is done. Throws ApiError and QueueFull.
   [[nodiscard]] bool advance();
@@ -62,8 +64,10 @@ class LabelScorer {
   // Returns whether it has finished.
   [[nodiscard]] bool take_output(const Reading& reading);
   void queue_forks();
+  void count_ballots();
 
   const Service& service_;
+  Tally& tally_;
   Ballots ballots_;
   http::Wake wake_;
   std::vector<float> adapter_scales_;
@@ -71,6 +75,7 @@ class LabelScorer {
   std::deque<Reading> waiting_;
   std::list<Reading> running_;
   int64_t num_computed_tokens_ = 0;
+  std::optional<double> queue_seconds_;  // of the first request to finish
 };
 
 }  // namespace outrider::server::api

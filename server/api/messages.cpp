@@ -162,7 +162,7 @@ class MessagesFormat final : public ReplyFormat {
  public:
   explicit MessagesFormat(const Service& service) : service_(service) {}
 
-  Json whole(const Completion& completion) override {
+  Json whole(const Completion& completion, LongJson& /*body*/) override {
     const Choice& choice = completion.choices.front();
     Json message = empty_message(completion);
     for (const Part& part : choice.parts) message["content"].push_back(block_json(part, /*is_whole=*/true));

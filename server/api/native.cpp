@@ -55,10 +55,10 @@ class NativeFormat final : public ReplyFormat {
     for (size_t i = 0; i < fields.array_size(); ++i) kept_fields_.push_back(fields.at(i).string());
   }
 
-  Json whole(const Completion& completion) override {
+  Json whole(const Completion& completion, LongJson& body) override {
     Json results = Json::array();
     for (const Choice& choice : completion.choices) {
-      Json result = part(completion, choice, choice.joined(Part::Kind::kText), choice.tokens, returns_tokens_);
+      Json result = part(completion, choice, choice.joined(Part::Kind::kText), &body);
       results.push_back(finished(std::move(result), completion, choice));
     }
     return results.size() == 1 ? std::move(results[0]) : std::move(results);
@@ -66,29 +66,30 @@ class NativeFormat final : public ReplyFormat {
 
   void add_text(const Choice& /*choice*/, const std::string& text, std::string& /*events*/) override { held_ += text; }
 
-  void end_token(const Completion& completion, const Choice& choice, Tokens tokens, std::string& events) override {
-    if (held_.empty() && tokens.empty()) return;
-    append_json_event(events, part(completion, choice, std::exchange(held_, {}), tokens, /*with_ids=*/true));
+  void end_token(const Completion& completion, const Choice& choice, std::string& events) override {
+    if (held_.empty() && choice.tokens.size() == 0) return;
+    append_json_event(events, part(completion, choice, std::exchange(held_, {}), /*body=*/nullptr));
   }
 
   void finish_choice(const Completion& completion, const Choice& choice, std::string& events) override {
-    append_json_event(events, finished(part(completion, choice, "", {}, /*with_ids=*/false), completion, choice));
+    append_json_event(events, finished(part(completion, choice, "", /*body=*/nullptr), completion, choice));
   }
 
  private:
-  [[nodiscard]] Json part(const Completion& completion, const Choice& choice, const std::string& text, Tokens tokens,
-                          bool with_ids) const {
-    Json result = {{"index", choice.index},
-                   {"content", text},
-                   {"tokens", Json::array()},
-                   {"stop", false},
-                   {"id_slot", choice.finish ? choice.finish->slot_id : -1},
-                   {"tokens_predicted", choice.num_tokens},
-                   {"tokens_evaluated", completion.request.prompts[choice.prompt_index].size()}};
-    const bool with_logprobs = completion.request.options.num_top_logprobs >= 0;
-    for (const engine::TokenEvent& event : tokens) {
-      if (with_ids) result["tokens"].push_back(event.token);
-      if (with_logprobs) result["completion_probabilities"].push_back(logprob_json(service_, event));
+  // `body` is null for a stream.
+  [[nodiscard]] Json part(const Completion& completion, const Choice& choice, std::string text, LongJson* body) const {
+    const TokenList& tokens = choice.tokens;
+    const size_t num_ids = body == nullptr || returns_tokens_ ? tokens.size() : 0;
+    Json result = {
+        {"index", choice.index},
+        {"content", std::move(text)},
+        {"tokens", list_json(body, {num_ids, [&tokens](size_t index) { return Json(tokens.ids()[index]); }})},
+        {"stop", false},
+        {"id_slot", choice.finish ? choice.finish->slot_id : -1},
+        {"tokens_predicted", choice.num_tokens},
+        {"tokens_evaluated", completion.request.prompts[choice.prompt_index].size()}};
+    if (completion.request.options.num_top_logprobs >= 0 && tokens.size() > 0) {
+      result["completion_probabilities"] = list_json(body, logprobs_list(service_, tokens, tokens.size()));
     }
     return result;
   }

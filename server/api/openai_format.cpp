@@ -31,10 +31,10 @@ OpenAiFormat::OpenAiFormat(const Call& call, const char* id_prefix, const char* 
                  {"choices", Json::array()}}),
       streams_usage_(call.body["stream_options"]["include_usage"].boolean_or(false)) {}
 
-Json OpenAiFormat::whole(const Completion& completion) {
+Json OpenAiFormat::whole(const Completion& completion, LongJson& body) {
   Json reply = envelope_;
   for (const Choice& choice : completion.choices) {
-    Json entry = whole_entry(completion, choice);
+    Json entry = whole_entry(completion, choice, body);
     entry["finish_reason"] = finish_reason(choice);
     reply["choices"].push_back(std::move(entry));
   }
@@ -67,11 +67,11 @@ void OpenAiFormat::append_chunk(std::string& events, Json entry) const {
   append_json_event(events, chunk(std::move(entry)));
 }
 
-Tokens OpenAiFormat::shown(const Completion& completion, Tokens tokens) const {
+size_t OpenAiFormat::num_shown(const Completion& completion, const Choice& choice) const {
   const std::vector<TokenId>& chosen = completion.request.options.end_tokens;
   const std::vector<TokenId>& end_tokens = chosen.empty() ? service_.tokenizer.end_tokens() : chosen;
-  const bool ends = !tokens.empty() && std::ranges::count(end_tokens, tokens.back().token) > 0;
-  return tokens.first(tokens.size() - (ends ? 1 : 0));
+  const bool ends = choice.tokens.size() > 0 && std::ranges::count(end_tokens, choice.tokens.ids().back()) > 0;
+  return choice.tokens.size() - (ends ? 1 : 0);
 }
 
 Json OpenAiFormat::chunk(Json entry) const {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,16 +18,27 @@ struct PooledInput {
   int second_segment_position = 0;  // as in engine::Request
 };
 
-// How a route words its reply. An object serves one request.
+// Up to the model's width of an engine::Output::embedding. The values are finite.
+struct PooledRow {
+  size_t input_index = 0;
+  std::span<float> values;
+  bool is_first = false;  // of its input
+  bool is_last = false;
+};
+
+// How a route words its reply. An object serves one request, and each method appends to its body.
 class PooledFormat {
  public:
   virtual ~PooledFormat() = default;
 
-  // Once for each input, in any order. The values are engine::Output::embedding, and are finite.
-  virtual void add(size_t index, std::vector<float> values) = 0;
-  [[nodiscard]] virtual http::Response whole(size_t num_tokens) = 0;
+  virtual void open(size_t /*num_tokens*/, std::string& /*body*/) {}
+  // In the order of the inputs.
+  virtual void add(const PooledRow& row, std::string& body) = 0;
+  virtual void close(size_t num_tokens, std::string& body) = 0;
 };
 
+// How many values an input gives at most.
+[[nodiscard]] size_t count_pooled_values(const Service& service, size_t num_tokens);
 // Whether the server gives embeddings or ranks at all. An encoder can do nothing else, so it needs no flag.
 [[nodiscard]] bool pools(const Service& service);
 

@@ -98,11 +98,15 @@ Json bytes_json(std::string_view bytes) { return std::vector<unsigned char>(byte
 
 float finite_logprob(float logprob) { return std::isfinite(logprob) ? logprob : std::numeric_limits<float>::lowest(); }
 
-Json logprob_json(const Service& service, const engine::TokenEvent& event) {
-  Json entry = candidate_json(service, event.token, event.logprob);
-  Json& top = entry["top_logprobs"] = Json::array();
-  for (const auto& [token, logprob] : event.top_logprobs) top.push_back(candidate_json(service, token, logprob));
-  return entry;
+JsonList logprobs_list(const Service& service, const TokenList& tokens, size_t num_tokens) {
+  const auto entry_at = [&service, &tokens](size_t index) {
+    const engine::TokenEvent event = tokens.event(index);
+    Json entry = candidate_json(service, event.token, event.logprob);
+    Json& top = entry["top_logprobs"] = Json::array();
+    for (const auto& [token, logprob] : event.top_logprobs) top.push_back(candidate_json(service, token, logprob));
+    return entry;
+  };
+  return {num_tokens, entry_at};
 }
 
 }  // namespace outrider::server::api

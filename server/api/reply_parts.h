@@ -27,7 +27,7 @@ struct Usage {
 [[nodiscard]] Json bytes_json(std::string_view bytes);
 // JSON has no infinity, so minus infinity is the lowest float.
 [[nodiscard]] float finite_logprob(float logprob);
-// {id, token, bytes, logprob, top_logprobs: [{id, token, bytes, logprob}]}
-[[nodiscard]] Json logprob_json(const Service& service, const engine::TokenEvent& event);
+// Of the first so many tokens: [{id, token, bytes, logprob, top_logprobs: [{id, token, bytes, logprob}]}]
+[[nodiscard]] JsonList logprobs_list(const Service& service, const TokenList& tokens, size_t num_tokens);
 
 }  // namespace outrider::server::api

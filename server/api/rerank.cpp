@@ -67,9 +67,11 @@ class RerankFormat final : public PooledFormat {
     for (const Field entry : documents) texts_.push_back(read_document(entry));
   }
 
-  void add(size_t index, std::vector<float> values) override { scores_[index] = values.at(0); }
+  void add(const PooledRow& row, std::string& /*body*/) override {
+    if (row.is_first) scores_[row.input_index] = row.values.front();
+  }
 
-  http::Response whole(size_t num_tokens) override {
+  void close(size_t num_tokens, std::string& body) override {
     std::vector<size_t> order(scores_.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, [this](size_t a, size_t b) { return scores_[a] > scores_[b]; });
@@ -80,11 +82,11 @@ class RerankFormat final : public PooledFormat {
       if (!texts_.empty()) (is_tei_ ? result : result["document"])["text"] = std::move(texts_[index]);
       results.push_back(std::move(result));
     }
-    if (is_tei_) return json_response(results);
-    return json_response({{"model", service_.model_id},
-                          {"object", "list"},
-                          {"usage", {{"prompt_tokens", num_tokens}, {"total_tokens", num_tokens}}},
-                          {"results", std::move(results)}});
+    body += is_tei_ ? to_text(results)
+                    : to_text({{"model", service_.model_id},
+                               {"object", "list"},
+                               {"usage", {{"prompt_tokens", num_tokens}, {"total_tokens", num_tokens}}},
+                               {"results", std::move(results)}});
   }
 
  private:

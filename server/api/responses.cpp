@@ -62,7 +62,7 @@ class ResponsesFormat final : public ReplyFormat {
   ResponsesFormat(Json response, std::unordered_map<std::string, DeclaredTool> tools)
       : response_(std::move(response)), tools_(std::move(tools)) {}
 
-  Json whole(const Completion& completion) override {
+  Json whole(const Completion& completion, LongJson& /*body*/) override {
     const Choice& choice = completion.choices.front();
     for (const Part& part : choice.parts) response_["output"].push_back(closed_item(choice, part));
     conclude(completion);

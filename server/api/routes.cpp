@@ -91,11 +91,6 @@ http::Response word_full_queue(std::string_view path, const engine::QueueFull& f
   return response;
 }
 
-void check_finish(const engine::Finish& finish) {
-  if (finish.reason == engine::FinishReason::kError) throw ApiError(500, finish.detail);
-  if (finish.reason == engine::FinishReason::kCancelled) throw ApiError(503, "The server is shutting down");
-}
-
 http::Response word_error(std::string_view path, const ApiError& error) {
   return path.starts_with("/v1/messages") ? error.anthropic_response() : error.response();
 }

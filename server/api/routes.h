@@ -39,8 +39,6 @@ struct Route {
 // In the shape that the clients of this path read.
 [[nodiscard]] http::Response word_error(std::string_view path, const ApiError& error);
 [[nodiscard]] http::Response word_full_queue(std::string_view path, const engine::QueueFull& failure);
-// Throws ApiError if the engine failed, or stopped.
-void check_finish(const engine::Finish& finish);
 
 // native.cpp
 http::Reply post_completion(const Call& call);

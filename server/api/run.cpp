@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/context_shift.h"
 #include "server/api/reply_parts.h"
 
 namespace outrider::server::api {
@@ -21,13 +22,22 @@ void leave_out_unused_tokens(engine::Finish& finish, int num_used) {
   finish.num_generated_tokens = num_used;
 }
 
+// Their text is held in memory, so the choices of a request share what one reply may shift.
+int max_tokens_of_choice(const CompletionRequest& request, int context_tokens) {
+  const int num_asked = request.options.max_new_tokens;
+  const int num_choices = static_cast<int>(request.prompts.size()) * request.choices_per_prompt;
+  if (!request.options.shifts_context || num_choices == 1) return num_asked;
+  const int share = context_tokens + engine::kMaxShiftedReplyTokens / num_choices;
+  return num_asked < 0 ? share : std::min(num_asked, share);
+}
+
 }  // namespace
 
 Run::Run(const Call& call, CompletionRequest request, std::unique_ptr<ReplyFormat> format)
     : service_(call.service),
       path_(call.path),
       request_id_(call.request.id),
-      arrival_(call.request.arrival),
+      tally_(service_.recorder, call.request.arrival),
       completion_{std::move(request), {}},
       format_(std::move(format)) {
   const CompletionRequest& asked = completion_.request;
@@ -35,6 +45,7 @@ Run::Run(const Call& call, CompletionRequest request, std::unique_ptr<ReplyForma
     for (int copy = 0; copy < asked.choices_per_prompt; ++copy) {
       engine::Request one = asked.options;
       one.prompt = asked.prompts[prompt_index];
+      one.max_new_tokens = max_tokens_of_choice(asked, service_.model.context_tokens);
       if (one.sampling.seed) *one.sampling.seed += copy;
       sources_.push_back({.generation = service_.engine.submit(std::move(one), call.wake),
                           .parser = asked.make_parser ? asked.make_parser() : nullptr,
@@ -42,14 +53,10 @@ Run::Run(const Call& call, CompletionRequest request, std::unique_ptr<ReplyForma
       completion_.choices.push_back({.index = completion_.choices.size(), .prompt_index = prompt_index});
     }
   }
+  tally_.open(sources_.size());
 }
 
-Run::~Run() {
-  for (const Choice& choice : completion_.choices) {
-    if (!choice.finish && !has_failed_) service_.recorder.note_abandoned();
-  }
-  log_outcome();
-}
+Run::~Run() { log_outcome(); }
 
 bool Run::advance(std::string* events) {
   try {
@@ -57,7 +64,7 @@ bool Run::advance(std::string* events) {
       if (!choice.finish) take_output(choice, events);
     }
   } catch (...) {
-    has_failed_ = true;
+    tally_.note_failure();
     throw;
   }
   return num_finished_ == completion_.choices.size();
@@ -66,11 +73,11 @@ bool Run::advance(std::string* events) {
 void Run::take_output(Choice& choice, std::string* events) {
   Source& source = sources_[choice.index];
   engine::Output output = source.generation->take();
-  for (engine::TokenEvent& token : output.prompt_tokens) choice.prompt_tokens.push_back(std::move(token));
+  for (const engine::TokenEvent& token : output.prompt_tokens) choice.prompt_tokens.add(token, /*is_scored=*/true);
   if (!output.tokens.empty()) record_tokens(source, static_cast<int>(output.tokens.size()));
-  for (engine::TokenEvent& token : output.tokens) {
+  for (const engine::TokenEvent& token : output.tokens) {
     if (source.has_ended()) break;
-    add_token(choice, std::move(token), events);
+    add_token(choice, token, events);
     if (source.has_ended()) source.generation->stop();
   }
   if (output.finish) finish(choice, std::move(*output.finish), events);
@@ -79,7 +86,7 @@ void Run::take_output(Choice& choice, std::string* events) {
 void Run::record_tokens(Source& source, int num_tokens) {
   const Clock::time_point now = Clock::now();
   if (!source.last_token_time) {
-    service_.recorder.note_first_token(seconds_since_arrival());
+    service_.recorder.note_first_token(tally_.seconds_since_arrival());
     --num_tokens;
   }
   const std::chrono::duration<double> gap = now - source.last_token_time.value_or(now);
@@ -87,7 +94,7 @@ void Run::record_tokens(Source& source, int num_tokens) {
   source.last_token_time = now;
 }
 
-void Run::add_token(Choice& choice, engine::TokenEvent token, std::string* events) {
+void Run::add_token(Choice& choice, const engine::TokenEvent& token, std::string* events) {
   ++choice.num_tokens;
   if (ReplyParser* parser = sources_[choice.index].parser.get()) {
     std::vector<ReplyPiece> pieces;
@@ -96,18 +103,19 @@ void Run::add_token(Choice& choice, engine::TokenEvent token, std::string* event
   } else {
     add_plain_text(choice, token.text, events);
   }
-  if (events != nullptr) return format_->end_token(completion_, choice, {&token, 1}, *events);
-  keep_token(choice, std::move(token));
+  choice.tokens.add(token, /*is_scored=*/completion_.request.options.num_top_logprobs >= 0);
+  if (events == nullptr) return count_kept_logprobs(token);
+  format_->end_token(completion_, choice, *events);
+  choice.tokens.clear();
 }
 
 // Counted as they come, since most requests allow far more tokens than their replies have.
-void Run::keep_token(Choice& choice, engine::TokenEvent token) {
+void Run::count_kept_logprobs(const engine::TokenEvent& token) {
   if (completion_.request.options.num_top_logprobs >= 0) num_kept_logprobs_ += 1 + token.top_logprobs.size();
   if (num_kept_logprobs_ > kMaxKeptLogprobs) {
     throw ApiError::bad_field(
         "stream", "must be true for a reply with more than " + std::to_string(kMaxKeptLogprobs) + " log-probabilities");
   }
-  choice.tokens.push_back(std::move(token));
 }
 
 void Run::add_plain_text(Choice& choice, const std::string& text, std::string* events) {
@@ -130,8 +138,7 @@ void Run::add_piece(Choice& choice, const ReplyPiece& piece, std::string* events
 }
 
 void Run::finish(Choice& choice, engine::Finish end, std::string* events) {
-  service_.recorder.note_finish(end, seconds_since_arrival());
-  check_finish(end);
+  tally_.count(end);
   const Source& source = sources_[choice.index];
   if (source.parser) {
     std::vector<ReplyPiece> pieces;
@@ -141,7 +148,7 @@ void Run::finish(Choice& choice, engine::Finish end, std::string* events) {
   } else {
     add_plain_text(choice, end.text, events);
   }
-  if (events != nullptr) format_->end_token(completion_, choice, {}, *events);
+  if (events != nullptr) format_->end_token(completion_, choice, *events);
   if (source.has_ended()) {
     end.reason = source.parser ? engine::FinishReason::kStopString : engine::FinishReason::kLength;
     end.detail = source.parser ? *source.parser->matched_stop() : "";
@@ -159,8 +166,8 @@ void Run::log_outcome() const {
   const Usage usage = usage_of(completion_);
   if (num_finished_ < completion_.choices.size()) {
     spdlog::info("request {} {} {}: {} prompt tokens, {} generated, {:.0f} ms in all", request_id_, path_,
-                 has_failed_ ? "failed" : "abandoned", usage.num_prompt_tokens, usage.num_generated_tokens,
-                 seconds_since_arrival() * 1e3);
+                 tally_.outcome(), usage.num_prompt_tokens, usage.num_generated_tokens,
+                 tally_.seconds_since_arrival() * 1e3);
     return;
   }
   const auto longest_ms = [this](double engine::Finish::*phase) {
@@ -173,9 +180,7 @@ void Run::log_outcome() const {
       "queue, {:.0f} ms in all",
       request_id_, path_, usage.num_prompt_tokens, usage.num_cached_tokens, longest_ms(&engine::Finish::prompt_seconds),
       usage.num_generated_tokens, longest_ms(&engine::Finish::generation_seconds),
-      longest_ms(&engine::Finish::queue_seconds), seconds_since_arrival() * 1e3);
+      longest_ms(&engine::Finish::queue_seconds), tally_.seconds_since_arrival() * 1e3);
 }
-
-double Run::seconds_since_arrival() const { return std::chrono::duration<double>(Clock::now() - arrival_).count(); }
 
 }  // namespace outrider::server::api

@@ -8,10 +8,11 @@
 #include <vector>
 
 #include "server/api/completion.h"
+#include "server/api/tally.h"
 
 namespace outrider::server::api {
 
-// A whole reply is built in memory, where each log-probability takes some hundred bytes.
+// A whole reply holds them until it has been sent, in up to 12 bytes each.
 inline constexpr size_t kMaxKeptLogprobs = 1'000'000;
 
 // Destroying it cancels what has not finished, and writes the request's line in the log.
@@ -26,7 +27,7 @@ class Run {
   // Throws ApiError, which ends the run.
   bool advance(std::string* events);
   // The server ends the run, and not its client.
-  void note_failure() { has_failed_ = true; }
+  void note_failure(engine::FinishReason reason) { tally_.note_failure(reason); }
 
   [[nodiscard]] const Completion& completion() const { return completion_; }
   [[nodiscard]] ReplyFormat& format() const { return *format_; }
@@ -48,24 +49,22 @@ class Run {
 
   void take_output(Choice& choice, std::string* events);
   void record_tokens(Source& source, int num_tokens);
-  void add_token(Choice& choice, engine::TokenEvent token, std::string* events);
-  void keep_token(Choice& choice, engine::TokenEvent token);
+  void add_token(Choice& choice, const engine::TokenEvent& token, std::string* events);
+  void count_kept_logprobs(const engine::TokenEvent& token);
   void add_plain_text(Choice& choice, const std::string& text, std::string* events);
   void add_piece(Choice& choice, const ReplyPiece& piece, std::string* events);
   void finish(Choice& choice, engine::Finish end, std::string* events);
   void log_outcome() const;
-  [[nodiscard]] double seconds_since_arrival() const;
 
   const Service& service_;
   std::string_view path_;
   std::string request_id_;
-  Clock::time_point arrival_;
+  Tally tally_;
   Completion completion_;
   std::unique_ptr<ReplyFormat> format_;
   std::vector<Source> sources_;  // one for each choice
   size_t num_finished_ = 0;
   size_t num_kept_logprobs_ = 0;
-  bool has_failed_ = false;
 };
 
 }  // namespace outrider::server::api

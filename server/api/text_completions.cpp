@@ -1,5 +1,6 @@
 // OpenAI's Completions.
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <utility>
 
@@ -26,38 +27,48 @@ std::string name_of_token(const Service& service, TokenId token) {
   return name;
 }
 
-class LogprobLists {
- public:
-  explicit LogprobLists(const Service& service) : service_(service) {}
-
-  void add(const engine::TokenEvent& event, int64_t offset) {
-    Json top = Json::object();
-    for (const auto& [token, logprob] : event.top_logprobs) {
-      top.emplace(name_of_token(service_, token), finite_logprob(logprob));
-    }
-    top.emplace(name_of_token(service_, event.token), finite_logprob(event.logprob));
-    add(event.token, finite_logprob(event.logprob), std::move(top), offset);
-  }
-
+// The entries of a choice's four lists: an echoed prompt's tokens, and then the generated ones.
+struct ScoredTokens {
+  [[nodiscard]] size_t num_echoed() const { return first_token ? 1 + choice.prompt_tokens.size() : 0; }
   // Nothing predicts a prompt's first token.
-  void add_first(TokenId token) { add(token, nullptr, nullptr, 0); }
-
-  [[nodiscard]] Json take() && { return std::move(lists_); }
-
- private:
-  void add(TokenId token, Json logprob, Json top, int64_t offset) {
-    lists_["tokens"].push_back(name_of_token(service_, token));
-    lists_["token_logprobs"].push_back(std::move(logprob));
-    lists_["top_logprobs"].push_back(std::move(top));
-    lists_["text_offset"].push_back(offset);
+  [[nodiscard]] bool is_scored(size_t index) const { return index > 0 || !first_token; }
+  [[nodiscard]] engine::TokenEvent event(size_t index) const {
+    if (index >= num_echoed()) return choice.tokens.event(index - num_echoed());
+    return is_scored(index) ? choice.prompt_tokens.event(index - 1) : engine::TokenEvent{.token = *first_token};
   }
 
-  const Service& service_;
-  Json lists_ = {{"tokens", Json::array()},
-                 {"token_logprobs", Json::array()},
-                 {"top_logprobs", Json::array()},
-                 {"text_offset", Json::array()}};
+  [[nodiscard]] Json name_at(size_t index) const { return name_of_token(service, event(index).token); }
+  [[nodiscard]] Json logprob_at(size_t index) const {
+    return is_scored(index) ? Json(finite_logprob(event(index).logprob)) : Json();
+  }
+  [[nodiscard]] Json top_at(size_t index) const {
+    if (!is_scored(index)) return nullptr;
+    const engine::TokenEvent scored = event(index);
+    Json top = Json::object();
+    for (const auto& [token, logprob] : scored.top_logprobs) {
+      top.emplace(name_of_token(service, token), finite_logprob(logprob));
+    }
+    top.emplace(name_of_token(service, scored.token), finite_logprob(scored.logprob));
+    return top;
+  }
+  [[nodiscard]] Json offset_at(size_t index) const { return offsets[index]; }
+
+  const Service& service;
+  const Choice& choice;
+  std::optional<TokenId> first_token;  // of the prompt, if that is listed
+  std::vector<int64_t> offsets;        // one for each entry
 };
+
+Json lists_json(ScoredTokens scored, LongJson* body) {
+  const auto shared = std::make_shared<const ScoredTokens>(std::move(scored));
+  const auto list = [&](Json (ScoredTokens::*entry_at)(size_t) const) {
+    return list_json(body, {shared->offsets.size(), std::bind_front(entry_at, shared)});
+  };
+  return {{"tokens", list(&ScoredTokens::name_at)},
+          {"token_logprobs", list(&ScoredTokens::logprob_at)},
+          {"top_logprobs", list(&ScoredTokens::top_at)},
+          {"text_offset", list(&ScoredTokens::offset_at)}};
+}
 
 class TextFormat final : public OpenAiFormat {
  public:
@@ -65,54 +76,56 @@ class TextFormat final : public OpenAiFormat {
 
   void add_text(const Choice& /*choice*/, const std::string& text, std::string& /*events*/) override { held_ += text; }
 
-  void end_token(const Completion& completion, const Choice& choice, Tokens tokens, std::string& events) override {
-    const bool is_scored = completion.request.options.num_top_logprobs >= 0 && !listed(completion, tokens).empty();
+  void end_token(const Completion& completion, const Choice& choice, std::string& events) override {
+    const bool is_scored = completion.request.options.num_top_logprobs >= 0 && num_listed(completion, choice) > 0;
     const bool owes_echo = echoes_ && !num_characters_.contains(choice.index);
     if (held_.empty() && !is_scored && !owes_echo) return;
-    append_chunk(events, next_entry(completion, choice, std::exchange(held_, {}), tokens));
+    append_chunk(events, next_entry(completion, choice, std::exchange(held_, {}), /*body=*/nullptr));
   }
 
  private:
-  Json whole_entry(const Completion& completion, const Choice& choice) override {
-    return next_entry(completion, choice, choice.joined(Part::Kind::kText), choice.tokens);
+  Json whole_entry(const Completion& completion, const Choice& choice, LongJson& body) override {
+    return next_entry(completion, choice, choice.joined(Part::Kind::kText), &body);
   }
 
   Json last_entry(const Choice& choice) const override { return make_entry(choice, "text", ""); }
 
   // Harnesses that score a prompt drop the last entry unseen, so with `echo` even an end token has one.
-  [[nodiscard]] Tokens listed(const Completion& completion, Tokens tokens) const {
-    return echoes_ ? tokens : shown(completion, tokens);
+  [[nodiscard]] size_t num_listed(const Completion& completion, const Choice& choice) const {
+    return echoes_ ? choice.tokens.size() : num_shown(completion, choice);
   }
 
   // With the prompt, if this is the choice's first and it is echoed.
-  Json next_entry(const Completion& completion, const Choice& choice, std::string text, Tokens tokens) {
+  Json next_entry(const Completion& completion, const Choice& choice, std::string text, LongJson* body) {
     const auto [position, is_first] = num_characters_.try_emplace(choice.index, 0);
     int64_t& offset = position->second;
-    LogprobLists lists(service());
+    ScoredTokens scored{service(), choice};
     if (echoes_ && is_first) {
-      const std::string prompt = echo(completion.request.prompts[choice.prompt_index], choice.prompt_tokens, lists);
+      const std::string prompt = echo(completion.request.prompts[choice.prompt_index], scored);
       offset = count_characters(prompt);
       text.insert(0, prompt);
     }
     if (completion.request.options.num_top_logprobs < 0) return make_entry(choice, "text", std::move(text));
-    for (const engine::TokenEvent& event : listed(completion, tokens)) {
-      lists.add(event, offset);
-      const bool has_text = event.token < tokenizer().vocab_size() && !tokenizer().is_control(event.token);
-      if (has_text) offset += count_characters(tokenizer().piece(event.token));
+    for (size_t i = 0; i < num_listed(completion, choice); ++i) {
+      scored.offsets.push_back(offset);
+      const TokenId token = choice.tokens.ids()[i];
+      const bool has_text = token < tokenizer().vocab_size() && !tokenizer().is_control(token);
+      if (has_text) offset += count_characters(tokenizer().piece(token));
     }
-    return make_entry(choice, "text", std::move(text), std::move(lists).take());
+    return make_entry(choice, "text", std::move(text), lists_json(std::move(scored), body));
   }
 
   // The prompt's text, without the BOS and the space that tokenizing puts before one.
-  [[nodiscard]] std::string echo(std::span<const TokenId> prompt, Tokens scored, LogprobLists& lists) const {
+  [[nodiscard]] std::string echo(std::span<const TokenId> prompt, ScoredTokens& scored) const {
     const bool has_bos = tokenizer().adds_bos() && prompt.front() == tokenizer().bos();
     const std::string bytes = tokenizer().decode(prompt.subspan(has_bos ? 1 : 0));
     int64_t offset = count_characters(bytes);
-    for (const engine::TokenEvent& event : scored) offset -= count_characters(tokenizer().piece(event.token));
-    lists.add_first(prompt.front());
-    for (const engine::TokenEvent& event : scored) {
-      lists.add(event, std::max<int64_t>(offset, 0));
-      offset += count_characters(tokenizer().piece(event.token));
+    for (const TokenId token : scored.choice.prompt_tokens.ids()) offset -= count_characters(tokenizer().piece(token));
+    scored.first_token = prompt.front();
+    scored.offsets.push_back(0);
+    for (const TokenId token : scored.choice.prompt_tokens.ids()) {
+      scored.offsets.push_back(std::max<int64_t>(offset, 0));
+      offset += count_characters(tokenizer().piece(token));
     }
     return engine::replace_invalid_utf8(bytes);
   }

@@ -1,5 +1,6 @@
 #include "server/http/connection.h"
 
+#include <algorithm>
 #include <array>
 
 #include "server/http/request_id.h"
@@ -16,6 +17,7 @@ constexpr auto kSpareTime = std::chrono::seconds(2);
 constexpr auto kAbortTime = std::chrono::seconds(1);
 constexpr int kClientLeft = 499;  // as nginx counts it
 constexpr const char* kShuttingDown = "The server is shutting down";
+constexpr const char* kRetryAfter = "Retry-After";
 
 std::string in_seconds(Limits::Time time) { return std::to_string((time.count() + 999) / 1000) + " s"; }
 
@@ -185,6 +187,7 @@ void Connection::advance_exchange(EventLoop& threads) {
 }
 
 void Connection::apply(Progress progress) {
+  if (progress.response && progress.response->is_partial) return respond_in_part(std::move(*progress.response));
   if (progress.response) return respond(std::move(*progress.response));
   if (progress.is_broken) return close();  // a stream without its last chunk is an error to the client
   if (progress.opens_stream) {
@@ -193,8 +196,13 @@ void Connection::apply(Progress progress) {
     enter(framing_.head_only ? Phase::kFinishing : Phase::kStreaming);
     return send(format_stream_head(headers, framing_));
   }
-  send(format_stream_part(progress.events, progress.ends_stream, framing_));
-  if (progress.ends_stream) enter(Phase::kFinishing);
+  send_part(progress.events, progress.ends_stream);
+}
+
+void Connection::send_part(std::string_view bytes, bool is_last) {
+  send(format_stream_part(bytes, is_last, framing_));
+  if (is_last) enter(Phase::kFinishing);
+  if (phase_ == Phase::kContinuing && !bytes.empty()) is_woken_ = true;
 }
 
 // Settles the head of the response, and returns the headers that every kind has.
@@ -212,6 +220,9 @@ void Connection::respond(Response response) {
   exchange_.reset();
   std::string().swap(request_.body);
   body_share_ = {};
+  if (response.status == 503 && std::ranges::count(response.headers, kRetryAfter, &Headers::value_type::first) == 0) {
+    response.headers.emplace_back(kRetryAfter, "1");
+  }
   for (auto& header : announce(response.status)) response.headers.push_back(std::move(header));
   std::string head = format_head(response, framing_);
   if (framing_.head_only) return send(std::move(head));
@@ -220,12 +231,18 @@ void Connection::respond(Response response) {
   send(std::move(response.body));
 }
 
+void Connection::respond_in_part(Response response) {
+  framing_.keep_alive = framing_.keep_alive && framing_.chunked;
+  for (auto& header : announce(response.status)) response.headers.push_back(std::move(header));
+  enter(framing_.head_only ? Phase::kFinishing : Phase::kContinuing);
+  send(format_head(response, framing_));
+  if (!framing_.head_only) send_part(response.body, /*is_last=*/false);
+}
+
 void Connection::refuse(int status, const std::string& message) {
   request_.id = choose_request_id(request_.id);
   framing_ = {.head_only = parser_->framing().head_only};
-  Response response = shared_.handler.error(request_, status, message);
-  if (status == 503) response.headers.emplace_back("Retry-After", "1");
-  respond(std::move(response));
+  respond(shared_.handler.error(request_, status, message));
 }
 
 void Connection::send(std::string bytes) {
@@ -254,6 +271,8 @@ void Connection::check_time(Clock::time_point now) {
       check_reading_time(now - phase_start_);
     } else if (phase_ == Phase::kStreaming && now - last_send_ > limits.heartbeat_time) {
       send(format_stream_part(":\n\n", /*is_last=*/false, framing_));
+    } else if (phase_ == Phase::kContinuing) {
+      is_woken_ = true;
     } else if (phase_ == Phase::kLingering && now - phase_start_ > (is_spare_ ? kSpareTime : kLingerTime)) {
       close();
     }

@@ -50,13 +50,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
     kBody,
     kPreparing,  // no byte of the response is known
     kStreaming,
-    kFinishing,  // its last bytes are in output_
-    kLingering,  // closing with unread input would reset the connection, and the client might lose our answer
+    kContinuing,  // with the body of a partial response
+    kFinishing,   // its last bytes are in output_
+    kLingering,   // closing with unread input would reset the connection, and the client might lose our answer
     kClosed,
   };
 
   [[nodiscard]] bool is_reading() const { return phase_ == Phase::kHeader || phase_ == Phase::kBody; }
-  [[nodiscard]] bool is_answering() const { return phase_ == Phase::kPreparing || phase_ == Phase::kStreaming; }
+  [[nodiscard]] bool is_answering() const {
+    return phase_ == Phase::kPreparing || phase_ == Phase::kStreaming || phase_ == Phase::kContinuing;
+  }
   void enter(Phase phase);
 
   // Every event goes through this: it does what the event asks, and then all that has become possible.
@@ -77,6 +80,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   [[nodiscard]] Headers announce(int status);
   void respond(Response response);
+  void respond_in_part(Response response);
+  void send_part(std::string_view bytes, bool is_last);
   void refuse(int status, const std::string& message);
   void send(std::string bytes);
   void finish_response();

@@ -32,9 +32,13 @@ Progress Exchange::start() {
 // A finished reply is destroyed here, since freeing a large one is work too.
 Progress Exchange::poll() {
   Progress progress;
-  if (deferred_) {
+  if (has_responded_) {
+    progress.ends_stream = deferred_->poll_rest(progress.events);
+    if (progress.ends_stream) deferred_.reset();
+  } else if (deferred_) {
     progress.response = deferred_->poll();
-    if (progress.response) deferred_.reset();
+    has_responded_ = progress.response && progress.response->is_partial;
+    if (progress.response && !has_responded_) deferred_.reset();
   } else {
     progress.ends_stream = stream_->poll(progress.events);
     if (progress.ends_stream) stream_.reset();
@@ -44,6 +48,7 @@ Progress Exchange::poll() {
 
 Progress Exchange::fail(int status, const std::string& message) {
   const RequestScope scope(request_.id);
+  if (has_responded_) return {.is_broken = true};
   if (!stream_) return {.response = handler_.error(request_, status, message)};
   Progress progress{.ends_stream = true};
   try {

@@ -14,7 +14,7 @@ namespace outrider::server::http {
 struct Progress {
   std::optional<Response> response;
   bool opens_stream = false;
-  std::string events;
+  std::string events;  // or more of a partial response's body
   bool ends_stream = false;
   bool is_broken = false;  // the stream failed, and could not say so
 };
@@ -39,6 +39,7 @@ class Exchange {
   Share body_share_;
   Wake wake_;
   std::unique_ptr<DeferredResponse> deferred_;
+  bool has_responded_ = false;  // in part
   std::unique_ptr<EventStream> stream_;
 };
 

@@ -33,7 +33,8 @@ struct Response {
   int status = 200;
   std::string body;
   std::string content_type = "application/json; charset=utf-8";
-  Headers headers;  // one with a control character is left out
+  Headers headers;          // one with a control character is left out
+  bool is_partial = false;  // the body is only its start, and the DeferredResponse that gave it has the rest
 };
 
 // Asks the server to poll the reply again. Safe from any thread, and never blocks.
@@ -45,6 +46,10 @@ class DeferredResponse {
  public:
   virtual ~DeferredResponse() = default;
   [[nodiscard]] virtual std::optional<Response> poll() = 0;
+  // Takes the place of poll() after a partial response. Appends more of the body, and returns whether that has ended.
+  // It is called whenever all that it gave has been sent, and else after a Wake, and now and then. The status has gone
+  // out, so an exception breaks the connection.
+  [[nodiscard]] virtual bool poll_rest(std::string& /*body*/) { return true; }
 };
 
 // It is not polled while earlier events wait to be sent, which is how a slow reader slows its source.

@@ -29,8 +29,9 @@ std::string format_head(const Response& response, Framing framing) {
   std::string head = start_head(response.status, response.headers, framing);
   if (response.status != kNoContent) {
     append_header(head, "Content-Type", response.content_type);
-    append_header(head, "Content-Length", std::to_string(response.body.size()));
+    if (!response.is_partial) append_header(head, "Content-Length", std::to_string(response.body.size()));
   }
+  if (response.is_partial && framing.chunked) append_header(head, "Transfer-Encoding", "chunked");
   return head + "\r\n";
 }
 

@@ -77,6 +77,15 @@ def test_the_state_is_read_once_and_questions_do_not_touch_each_other(decider):
     assert not any("id_task" in slot and slot["n_prompt_tokens"] > 1500 for slot in decider.get("/slots"))
 
 
+def test_each_question_counts_as_a_request(decider):
+    before = decider.metrics()
+    reply = decide(decider, QUESTIONS)
+    grown = {name: value - before.get(name, 0) for name, value in decider.metrics().items()}
+    assert grown['outrider_requests_total{outcome="end_token"}'] == grown["outrider_request_seconds_count"] == 3
+    assert grown["outrider_request_prompt_tokens_sum"] == reply["usage"]["input_tokens"]
+    assert "/v1/systemone finished: 3 questions" in decider.log()
+
+
 def test_a_template_that_closes_its_reasoning_in_a_new_reply_does_so_here(agent_server):
     chat = {
         "messages": [{"role": "user", "content": user_message("s", QUESTIONS["angry"])}],

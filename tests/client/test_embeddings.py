@@ -5,6 +5,7 @@ import random
 import re
 import string
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import make_model as mm
 import numpy as np
@@ -109,6 +110,19 @@ def test_inputs_share_steps_and_are_counted(encoder):
     assert grown["llamacpp:prompt_tokens_total"] == sum(len(tokens_of(text)) + 2 for text in texts)
     assert grown["llamacpp:tokens_predicted_total"] == 0
     assert grown["llamacpp:n_decode_total"] < len(texts) / 2
+
+
+def test_a_long_reply_comes_in_chunks_and_leaves_the_connection_usable(encoder):
+    texts = [words(1 + i % 3, seed=i % 7) for i in range(3000)]
+    expected = {text: unit(hidden_rows(text).mean(0)) for text in set(texts)}
+    with closing(encoder.connect()) as connection:
+        for batch, encoding in [(texts, "chunked"), (texts[:5], None)]:
+            connection.request("POST", "/v1/embeddings", json.dumps({"input": batch}))
+            response = connection.getresponse()
+            entries = json.load(response)["data"]
+            assert response.getheader("Transfer-Encoding") == encoding and not response.will_close
+            assert [entry["index"] for entry in entries] == list(range(len(batch)))
+            assert_close([entry["embedding"] for entry in entries], [expected[text] for text in batch])
 
 
 def test_long_inputs_are_never_cut_or_cached_and_a_short_queue_takes_a_large_batch(encoder_file):

@@ -103,8 +103,13 @@ void try_input(std::string_view input) {
   const http::Reply reply = served.router.handle({.method = "POST", .path = path, .body = body}, [] {});
   if (const auto* response = std::get_if<http::Response>(&reply)) return check_response(*response);
   if (const auto* deferred = std::get_if<std::unique_ptr<http::DeferredResponse>>(&reply)) {
-    const std::optional<http::Response> response = (*deferred)->poll();
+    std::optional<http::Response> response = (*deferred)->poll();
     require(response.has_value(), "a finished generation gives a response");
+    while (response->is_partial) {
+      std::string part;
+      response->is_partial = !(*deferred)->poll_rest(part);
+      response->body += part;
+    }
     return check_response(*response);
   }
   std::string events;

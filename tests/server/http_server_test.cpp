@@ -85,6 +85,22 @@ class Stream final : public EventStream {
   std::function<bool(std::string&)> on_poll_;
 };
 
+// "ab", and "cd" after some polls that no Wake asks for.
+class PartialResponse final : public DeferredResponse {
+ public:
+  explicit PartialResponse(bool fails) : fails_(fails) {}
+  std::optional<Response> poll() override { return Response{.body = "ab", .is_partial = true}; }
+  bool poll_rest(std::string& body) override {
+    if (fails_) throw std::runtime_error("thrown");
+    if (++num_polls_ == 2) body += "cd";
+    return num_polls_ == 3;
+  }
+
+ private:
+  bool fails_;
+  int num_polls_ = 0;
+};
+
 struct TestHandler final : Handler {
   std::optional<Response> screen(const Request& request) const override {
     return request.path == "/forbidden" ? std::optional(Response{403, "<no>"}) : std::nullopt;
@@ -97,6 +113,9 @@ struct TestHandler final : Handler {
     }
     if (request.path == "/header") return Response{.body = "<>", .headers = {{"A", "b\r\nForged: 1"}, {"Kept", "1"}}};
     if (request.path == "/throw") throw std::runtime_error("thrown");
+    if (request.path == "/busy") return Response{503, "<>"};
+    if (request.path == "/full") return Response{.status = 503, .body = "<>", .headers = {{"Retry-After", "7"}}};
+    if (request.path == "/parts") return std::make_unique<PartialResponse>(request.body == "fail");
     if (request.path == "/silent") return std::make_unique<Stream>([](std::string&) { return false; });
     if (request.path != "/flood") return Response{.body = "<" + request.body + ">"};
     const std::shared_ptr<void> on_destroy(nullptr, [this](void*) { is_flood_over = true; });
@@ -145,6 +164,25 @@ TEST_CASE("a silent stream gets comments") {
   const TestServer server(handler, {.heartbeat_time = 1ms});
   const std::string two_comments = "3\r\n:\n\n\r\n3\r\n:\n\n\r\n";
   CHECK_THAT(Client(server, "GET /silent HTTP/1.1\r\n\r\n").read(two_comments), ContainsSubstring(two_comments));
+}
+
+TEST_CASE("a partial response comes in chunks with no comments, and without its last if it fails") {
+  const TestHandler handler;
+  const TestServer server(handler, {.heartbeat_time = 1ms});
+  const Client whole(server, post("/parts", "") + post("/", "next"));
+  const Client old(server, "GET /parts HTTP/1.0\r\nConnection: keep-alive\r\n\r\n");
+  const Client failed(server, post("/parts", "fail"));
+  CHECK_THAT(whole.read("<next>"), ContainsSubstring("chunked\r\n\r\n2\r\nab\r\n2\r\ncd\r\n0\r\n\r\nHTTP/1.1 200"));
+  CHECK(old.read().ends_with("utf-8\r\n\r\nabcd"));
+  CHECK(failed.read().ends_with("chunked\r\n\r\n2\r\nab\r\n"));
+}
+
+TEST_CASE("every 503 says when to try again") {
+  const TestHandler handler;
+  const TestServer server(handler);
+  CHECK_THAT(Client(server, post("/busy", "")).read("<>"), ContainsSubstring("Retry-After: 1"));
+  CHECK_THAT(Client(server, post("/full", "")).read("<>"),
+             ContainsSubstring("Retry-After: 7") && !ContainsSubstring("Retry-After: 1"));
 }
 
 TEST_CASE("pipelined requests are answered in order, also past a handler that throws") {

@@ -1,1 +1,1 @@
-outrider_test(api_test SOURCES dialects_test.cpp LIBRARIES outrider_api)
+outrider_test(api_test SOURCES dialects_test.cpp long_replies_test.cpp LIBRARIES outrider_api)

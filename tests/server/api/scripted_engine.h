@@ -1,4 +1,5 @@
-// An engine that says what a test tells it to, a byte for each token.
+// An engine that says what a test tells it to, a byte for each token. Each row of an embedding is full of its token's
+// id.
 #pragma once
 
 #include <algorithm>
@@ -15,15 +16,20 @@ class ScriptedEngine final : public engine::Engine {
  public:
   static constexpr TokenId kBos = 256;
   static constexpr TokenId kEos = 257;
+  static constexpr int kWidth = 256;
 
   explicit ScriptedEngine(std::string chat_template)
-      : model_{.chat_template = std::move(chat_template), .vocab_size = 259, .context_tokens = 4096} {}
+      : model_{.chat_template = std::move(chat_template),
+               .vocab_size = 259,
+               .width = kWidth,
+               .context_tokens = 4096,
+               .max_sequences = 2} {}
 
   const engine::ModelInfo& model() const override { return model_; }
   const engine::Tokenizer& tokenizer() const override { return tokenizer_; }
   engine::EngineStats stats() const override { return {}; }
   std::unique_ptr<engine::Generation> submit(engine::Request request, std::function<void()> /*wake*/) override {
-    if (num_open == max_open) throw engine::QueueFull("The queue is full", 7);
+    if (num_open >= max_open) throw engine::QueueFull("The queue is full", 7);
     last_request = request;
     return std::make_unique<Reading>(*this, std::move(request));
   }
@@ -53,6 +59,10 @@ class ScriptedEngine final : public engine::Engine {
         output.tokens.push_back({.token = static_cast<unsigned char>(byte), .text = {byte}});
       }
       position_ += output.tokens.size();
+      if (request_.pooling) {
+        for (const TokenId token : request_.prompt)
+          output.embedding.insert(output.embedding.end(), kWidth, static_cast<float>(token));
+      }
       if (position_ < owner_.script.size() && !is_stopped_) return output;
       const engine::FinishReason reason = is_stopped_ ? engine::FinishReason::kStopString : owner_.ending;
       const bool ends = reason == engine::FinishReason::kEndToken;
