@@ -7,6 +7,7 @@
 // the files that use it has internal linkage, and calls no library template that might be left out of line.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
@@ -29,6 +30,7 @@ constexpr int kLanes = 4;
 
 constexpr int kVectorBytes = 4 * kLanes;
 constexpr int kPrefetchBytes = 4096;  // further than the hardware looks, which stops at each page
+constexpr uint32_t kEachByte = 0x01010101;
 
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
@@ -36,6 +38,7 @@ using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
 using Halves = uint16_t __attribute__((vector_size(kVectorBytes / 2)));  // one for each lane
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));              // likewise
+using WordBytes = uint8_t __attribute__((vector_size(kVectorBytes)));    // four for each lane
 using ByteTable = uint8_t __attribute__((vector_size(16)));
 
 template <typename Value>
@@ -63,6 +66,7 @@ inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 // multiply_shorts does the same for signed 16-bit values.
 // multiply_signed_bytes takes both as signed; no byte of `b` is -128.
 // look_up replaces each byte, which is below 16, by that entry of the table.
+// repeat_byte fills each word with its own byte `index`.
 #if defined(OUTRIDER_ISA_AVX512)
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -80,6 +84,10 @@ inline Shorts multiply_signed_bytes(Words a, Words b) {
 inline Words load_bytes(const void* at) { return as<Words>(_mm512_maskz_cvtepu8_epi32(0xFFFF, load<__m128i>(at))); }
 inline Words look_up(ByteTable table, Words bytes) {
   return as<Words>(_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(0xFFFF, as<__m128i>(table)), as<__m512i>(bytes)));
+}
+inline Words repeat_byte(Words words, uint32_t index) {
+  constexpr Words kStarts{0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12};
+  return as<Words>(_mm512_shuffle_epi8(as<__m512i>(words), as<__m512i>((kStarts + index) * kEachByte)));
 }
 
 #elif defined(OUTRIDER_ISA_AVX2)
@@ -99,6 +107,10 @@ inline Words load_bytes(const void* at) { return as<Words>(_mm256_cvtepu8_epi32(
 inline Words look_up(ByteTable table, Words bytes) {
   return as<Words>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(as<__m128i>(table)), as<__m256i>(bytes)));
 }
+inline Words repeat_byte(Words words, uint32_t index) {
+  constexpr Words kStarts{0, 4, 8, 12, 0, 4, 8, 12};
+  return as<Words>(_mm256_shuffle_epi8(as<__m256i>(words), as<__m256i>((kStarts + index) * kEachByte)));
+}
 
 #elif defined(OUTRIDER_ISA_NEON)
 
@@ -108,6 +120,9 @@ inline Words load_halves(const void* at) { return vmovl_u16(load<uint16x4_t>(at)
 inline Words load_bytes(const void* at) { return __builtin_convertvector(load<Bytes>(at), Words); }
 inline Words look_up(ByteTable table, Words bytes) {
   return as<Words>(vqtbl1q_u8(as<uint8x16_t>(table), as<uint8x16_t>(bytes)));
+}
+inline Words repeat_byte(Words words, uint32_t index) {
+  return look_up(as<ByteTable>(words), (Words{0, 4, 8, 12} + index) * kEachByte);
 }
 // In place of the multiplications of bytes: adds to each lane the products of its four signed bytes in `a` with those
 // of one word of `b`.
@@ -149,16 +164,26 @@ inline Words load_bytes(const void* at) { return __builtin_convertvector(load<By
   };
   return Words{word(bytes[0]), word(bytes[1]), word(bytes[2]), word(bytes[3])};
 }
+inline Words repeat_byte(Words words, uint32_t index) { return (words >> (8 * index) & 255U) * kEachByte; }
 
 #endif
 
-inline Words gather(const uint32_t* table, Words indices) {
+// Each lane's entry of the table. Its index is field `field` of the lane's word at `words`, read as an array of Index.
+// AVX2 has an instruction for this, but on Zen 3 that takes nearly twice as long as these loads.
+template <typename Index>
+Words gather(const uint32_t* table, const void* words, ptrdiff_t field) {
 #if defined(OUTRIDER_ISA_AVX512)
+  const Words indices = (load<Words>(words) >> (8 * sizeof(Index) * field)) & ((1U << 8 * sizeof(Index)) - 1);
   return as<Words>(_mm512_mask_i32gather_epi32(__m512i{}, 0xFFFF, as<__m512i>(indices), table, sizeof *table));
-#elif defined(OUTRIDER_ISA_AVX2)
-  return as<Words>(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), as<__m256i>(indices), sizeof *table));
 #else
-  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+  const auto at = [&](ptrdiff_t lane) {
+    return table[load<Index>(static_cast<const std::byte*>(words) + 4 * lane + sizeof(Index) * field)];
+  };
+#if defined(OUTRIDER_ISA_AVX2)
+  return Words{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
+#else
+  return Words{at(0), at(1), at(2), at(3)};
+#endif
 #endif
 }
 

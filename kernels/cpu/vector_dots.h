@@ -3,8 +3,8 @@
 //
 // dot_small_codes<n> takes codes from 0 to 127, of which the products of n words fit 16 bits.
 // dot_signed_codes takes any signed bytes.
-// HalfFactors<m>::dot takes codes from 0 to 2m - 1, subtracts m (32 or 64) from each, and multiplies each half of the
-// group by a factor. HalfFactors<m>::dot_middle is the same product for weights that are all m.
+// HalfFactors<m>::dot_codes takes codes from 0 to 2m - 1, where m is a power of two up to 64, and multiplies each half
+// of the group by a factor. dot_middle is the same product for codes that are all m, and dot is their difference.
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -45,6 +45,9 @@ class HalfFactors {
       return add_half_group(Ints{} - kMiddle * input.half_sums[index], codes, input, index);
     };
     return first_ * half(0) + second_ * half(1);
+  }
+  [[nodiscard]] Ints dot_codes(const Words* codes, const InputGroup& input) const {
+    return first_ * add_half_group(Ints{}, codes, input, 0) + second_ * add_half_group(Ints{}, codes, input, 1);
   }
   [[nodiscard]] Ints dot_middle(const InputGroup& input) const {
     return first_ * (kMiddle * input.half_sums[0]) + second_ * (kMiddle * input.half_sums[1]);
@@ -88,8 +91,11 @@ class HalfFactors {
       : twice_{pair(first, first), pair(second, second)}, offsets_(pair(first, second) * int16_t{kMiddle}) {}
 
   [[nodiscard]] Ints dot(const Words* codes, const InputGroup& input) const {
-    constexpr int kWords = 64 / kMiddle;  // whose products fit 16 bits
-    Ints total = -dot_middle(input);
+    return dot_codes(codes, input) - dot_middle(input);
+  }
+  [[nodiscard]] Ints dot_codes(const Words* codes, const InputGroup& input) const {
+    constexpr int kWords = kMiddle < 16 ? 4 : 64 / kMiddle;  // of one half, whose products fit 16 bits
+    Ints total{};
     for (int i = 0; i < kGroupWords; i += kWords)
       total += multiply_shorts(dot_words<kWords>(codes, input, i), twice_[i / 4]);
     return total;

@@ -5,6 +5,7 @@
 #include "kernels/cpu/vector_attention.h"
 #include "kernels/cpu/vector_coded.h"
 #include "kernels/cpu/vector_dense.h"
+#include "kernels/cpu/vector_grids.h"
 #include "kernels/cpu/vector_quantized.h"
 
 namespace outrider::kernels::cpu {
@@ -48,13 +49,13 @@ void multiply(const ProductTile& tile) {
     case kIQ3_XXS:
       return multiply_quantized<kIQ3_XXS, IQ3XXSGroup>(tile);
     case kIQ3_S:
-      return multiply_quantized<kIQ3_S, IQ3SGroup>(tile);
+      return multiply_quantized<kIQ3_S, IQ3SGroup, /*kUnrolls=*/false, IQ3SBlock>(tile);
     case kIQ2_XXS:
       return multiply_quantized<kIQ2_XXS, IQ2XXSGroup>(tile);
     case kIQ2_XS:
-      return multiply_quantized<kIQ2_XS, IQ2XSGroup>(tile);
+      return multiply_quantized<kIQ2_XS, IQ2XSGroup, /*kUnrolls=*/false, IQ2XSBlock>(tile);
     case kIQ2_S:
-      return multiply_quantized<kIQ2_S, IQ2SGroup>(tile);
+      return multiply_quantized<kIQ2_S, IQ2SGroup, /*kUnrolls=*/false, IQ2SBlock>(tile);
   }
 }
 

@@ -40,7 +40,7 @@ inline Words word_at(const std::byte* words, int index) { return load<Words>(wor
 constexpr int paired_word(int run, int index) { return run == 0 ? 2 * index : 8 * (run + 1) + index; }
 
 // Bits `first` and up of each byte, as many as the mask has.
-inline Words byte_bits(Words words, int first, uint32_t mask) { return (words >> first) & (mask * 0x01010101U); }
+inline Words byte_bits(Words words, int first, uint32_t mask) { return (words >> first) & (mask * kEachByte); }
 
 // Each kind of group below is unpacked from a panel's block by its constructor. add_product returns the sums plus the
 // group's product with one row's input.
@@ -138,7 +138,8 @@ struct Q8_0Group : SignedGroup {
 
 // A copy of the loop for a lone row is no gain: it streamed Q6_K from memory a third slower than this one.
 // Unrolling a block's groups makes their shifts constants, which is worth its compile time for the commonest types.
-template <DType kType, typename Group, bool kUnrolls = false>
+// A group that needs work done once for its whole block is made from a Block, which is made from the block's address.
+template <DType kType, typename Group, bool kUnrolls = false, typename Block = const std::byte*>
 [[gnu::flatten]] void multiply_quantized(const ProductTile& tile) {
   constexpr DTypeInfo kInfo = dtype_info(kType);
   constexpr int kBlockGroups = kInfo.block_values / kGroupValues;
@@ -151,10 +152,11 @@ template <DType kType, typename Group, bool kUnrolls = false>
     Floats sums[kTileRows];
     for (int row = 0; row < num_rows; ++row) sums[row] = Floats{};
     for (int first_group = 0; first_group < num_groups; first_group += kBlockGroups, block += kBlockBytes) {
+      const Block source{block};
       const auto add_group = [&](int group) {
         for (int at = 0; at < kGroupBytes; at += 64)
           __builtin_prefetch(block + (kPrefetchBytes + group * kGroupBytes + at));
-        const Group weights(block, group);
+        const Group weights(source, group);
         for (int row = 0; row < num_rows; ++row) {
           const auto* inputs = static_cast<const InputGroup*>(tile.rows[row]);
           sums[row] = weights.add_product(inputs[first_group + group], sums[row]);
