@@ -36,33 +36,38 @@ __device__ __forceinline__ void visit_strided(const float* logits, int vocab_siz
 
 // A row is dealt into slices 32 tokens at a time, because likely tokens tend to have neighbouring ids. The best k
 // tokens all lie in the k slices with the best maxima, which an earlier kernel finds with the whole card.
-inline constexpr int kNumSlices = 256;
+inline constexpr int kNumSlices = 1024;
 inline constexpr int kSliceStride = kNumSlices * 32;
+inline constexpr int kSliceBatch = 8;  // covers the largest vocabularies
 
 inline constexpr int kSliceThreads = 256;
 
-// For a grid of rows by kSliceStride / kSliceThreads blocks, with a warp for each slice.
+// For a grid of rows by kSliceStride / kSliceThreads blocks, with a warp for each slice. The maxima are stored so that
+// neighbouring slices go to different warps of a RowRanker.
 __device__ __forceinline__ void find_slice_best(const float* logits, int vocab_size, RankKey* slice_best) {
   const int first = blockIdx.y * kSliceThreads + threadIdx.x;
   RankKey best = 0;
-  visit_strided<32>(logits, vocab_size, first, kSliceStride, [&](RankKey key) { best = max(best, key); });
+  visit_strided<kSliceBatch>(logits, vocab_size, first, kSliceStride, [&](RankKey key) { best = max(best, key); });
   best = warp_best(best);
-  if (threadIdx.x % 32 == 0) slice_best[first / 32] = best;
+  const int slice = first / 32;
+  if (threadIdx.x % 32 == 0) slice_best[slice % 32 * 32 + slice / 32] = best;
 }
 
-inline constexpr int kRankThreads = 1024;
+inline constexpr int kRankThreads = kNumSlices;
 inline constexpr int kMaxRanked = kMaxTopLogprobs;
 
 struct RankShared {
   RankKey ranked[kMaxRanked];
-  RankKey slice_best[kNumSlices];
+  RankKey leaders[2 * kMaxRanked];  // the best few slices of each warp
   RankKey candidates[kRankThreads];
-  int best_slices[kMaxRanked];
+  int good_slices[kNumSlices];  // by their first tokens
   uint32_t histogram[256][32];  // a column for each lane, so that equal digits do not collide
   uint32_t bin_totals[256];
   RankKey warp_keys[32];
   float warp_sums[32];
   RankKey prefix;
+  RankKey floor;
+  int num_good_slices;
   int num_candidates;
 };
 
@@ -70,10 +75,8 @@ struct RankShared {
 class RowRanker {
  public:
   __device__ RowRanker(const float* logits, int vocab_size, const RankKey* slice_best, RankShared& shared)
-      : logits_(logits), vocab_size_(vocab_size), shared_(shared) {
-    const RankKey own = threadIdx.x < kNumSlices ? slice_best[threadIdx.x] : 0;
-    if (threadIdx.x < kNumSlices) shared_.slice_best[threadIdx.x] = own;
-    best_ = block_best(own);
+      : logits_(logits), vocab_size_(vocab_size), shared_(shared), own_slice_best_(slice_best[threadIdx.x]) {
+    best_ = block_best(own_slice_best_);
   }
 
   __device__ RankKey best() const { return best_; }
@@ -140,16 +143,15 @@ class RowRanker {
 
   // The best `count` keys, best first. `count` is from 1 to kMaxRanked, and no more than the row has.
   __device__ const RankKey* rank_best(int count) const {
-    rank_slices(count);
-    // With fewer occupied slices than `count`, the floor is 0 and every token is a candidate.
-    RankKey floor = shared_.slice_best[shared_.best_slices[count - 1]];
+    RankKey floor = find_good_slices(count);
     const auto collect = [&](RankKey key) {
       if (key < floor) return;
       const int index = atomicAdd(&shared_.num_candidates, 1);
       if (index < kRankThreads) shared_.candidates[index] = key;
     };
-    for (int i = threadIdx.x / 32; i < count; i += 32) {
-      visit_strided<16>(logits_, vocab_size_, shared_.best_slices[i] * 32 + threadIdx.x % 32, kSliceStride, collect);
+    for (int i = threadIdx.x / 32; i < shared_.num_good_slices; i += 32) {
+      visit_strided<kSliceBatch>(logits_, vocab_size_, shared_.good_slices[i] + threadIdx.x % 32, kSliceStride,
+                                 collect);
     }
     __syncthreads();
     if (shared_.num_candidates > kRankThreads) {
@@ -159,35 +161,60 @@ class RowRanker {
       for_each(collect);
       __syncthreads();
     }
-    if (threadIdx.x < shared_.num_candidates) {
-      const RankKey own = shared_.candidates[threadIdx.x];
-      int rank = 0;
-      for (int i = 0; i < shared_.num_candidates; ++i) rank += shared_.candidates[i] > own;
-      if (rank < count) shared_.ranked[rank] = own;
-    }
+    rank_all(shared_.candidates, shared_.num_candidates, [&](int rank, RankKey key) {
+      if (rank < count) shared_.ranked[rank] = key;
+    });
     __syncthreads();
     return shared_.ranked;
   }
 
  private:
-  // Four threads count the slices that beat one slice.
-  __device__ void rank_slices(int count) const {
-    const int slice = threadIdx.x / 4;
-    const RankKey own = shared_.slice_best[slice];
-    int rank = 0;
-    for (int i = threadIdx.x % 4; i < kNumSlices; i += 4) {
-      rank += shared_.slice_best[i] > own || (shared_.slice_best[i] == own && i < slice);  // empty slices tie
+  // A warp for each key calls place(how many keys beat it, key).
+  template <typename Place>
+  __device__ __forceinline__ static void rank_all(const RankKey* keys, int num_keys, Place place) {
+#pragma unroll 1
+    for (int i = threadIdx.x / 32; i < num_keys; i += 32) {
+      const RankKey key = keys[i];
+      int rank = 0;
+#pragma unroll 1
+      for (int first = 0; first < num_keys; first += 32) {
+        const int other = first + threadIdx.x % 32;
+        rank += __popc(__ballot_sync(kAllLanes, other < num_keys && keys[other] > key));
+      }
+      if (threadIdx.x % 32 == 0) place(rank, key);
     }
-    rank += __shfl_xor_sync(kAllLanes, rank, 1);
-    rank += __shfl_xor_sync(kAllLanes, rank, 2);
-    if (threadIdx.x % 4 == 0 && rank < count) shared_.best_slices[rank] = slice;
+  }
+
+  // Returns a floor that `count` keys reach and few more, and lists the slices that reach it. With fewer occupied
+  // slices than `count`, it is 0.
+  __device__ __forceinline__ RankKey find_good_slices(int count) const {
+    const int leaders_per_warp = (count + 15) / 16;
+    RankKey own = own_slice_best_;
+#pragma unroll 1
+    for (int i = 0; i < leaders_per_warp; ++i) {
+      const RankKey leader = warp_best(own);
+      if (threadIdx.x % 32 == 0) shared_.leaders[i * 32 + threadIdx.x / 32] = leader;
+      if (own == leader) own = 0;
+    }
+    if (threadIdx.x == 0) shared_.floor = shared_.num_good_slices = 0;
+    __syncthreads();
+    rank_all(shared_.leaders, leaders_per_warp * 32, [&](int rank, RankKey key) {
+      if (rank == count - 1) shared_.floor = key;
+    });
     if (threadIdx.x == 0) shared_.num_candidates = 0;
     __syncthreads();
+    const RankKey floor = shared_.floor;
+    if (own_slice_best_ != 0 && own_slice_best_ >= floor) {
+      shared_.good_slices[atomicAdd(&shared_.num_good_slices, 1)] = key_token(own_slice_best_) % kSliceStride / 32 * 32;
+    }
+    __syncthreads();
+    return floor;
   }
 
   const float* logits_;
   int vocab_size_;
   RankShared& shared_;
+  RankKey own_slice_best_;
   RankKey best_;
 };
 
