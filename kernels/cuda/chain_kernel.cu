@@ -131,7 +131,7 @@ class ChainRunner : ChainProducts {
       receive_head(op.shape, head, mail<__half>(phase.input_mail), row);
       leave_slots();
     };
-    decode_head(op, run, head, matrix, *reinterpret_cast<DeltaShared*>(area), await_inputs, [&] {
+    decode_head<1>(op, run, head, matrix, *reinterpret_cast<DeltaShared*>(area), await_inputs, [&] {
       if (threadIdx.x < 32) send_head(phase, row);
       sync_first_threads<kDeltaThreads>();  // or the state's stores would be ahead of the mail
     });

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kDeltaThreads, 2)
   const DeltaHead head(p.op, run, blockIdx.x);
   DeltaMatrix matrix;
   head.load_matrix(matrix, threadIdx.x);
-  decode_head(
+  decode_head<kMaxShortRunRows>(
       p.op, run, head, matrix, shared, [&] { wait_for_inputs(stamp); }, [] {});
 }
 

@@ -52,7 +52,7 @@ __device__ __forceinline__ void convolve_chunk(const DeltaPrefillParams& p, cons
   }
   float4 taps[8];
 #pragma unroll
-  for (int c = 0; c < 8; ++c) taps[c] = head.conv_taps(own + c);
+  for (int c = 0; c < 8; ++c) taps[c] = head.conv_taps(own)[c];
 
 #pragma unroll
   for (int i = 0; i < 8; ++i) {

@@ -12,9 +12,16 @@ namespace outrider::kernels::cuda {
 
 inline constexpr int kDeltaWarps = kDeltaThreads / 32;
 
+// The query and the key are not normalised in place.
+struct TokenScales {
+  float query;
+  float key;
+  float overlap;  // the query times the key
+};
+
 struct alignas(16) DeltaToken {
   float channels[kHeadChannels];  // the query, the key, and the value, which the output then replaces
-  float squares[4];               // of each half of the query and of the key
+  TokenScales scales;
   float decay;
   float beta;
 };
@@ -33,11 +40,14 @@ __device__ __forceinline__ float2 column_pair(const float* vector, int i) {
 }
 
 // The one place where the state changes, so that a replayed draft gives the same bits as a plain step.
-__device__ __forceinline__ void update_pair(DeltaMatrix& matrix, int i, const float* key, const float (&updates)[2],
-                                            float decay) {
-  const float2 k = column_pair(key, i);
-  matrix[2 * i] = __fmaf_rn(k.x, updates[i % 2], __fmul_rn(matrix[2 * i], decay));
-  matrix[2 * i + 1] = __fmaf_rn(k.y, updates[i % 2], __fmul_rn(matrix[2 * i + 1], decay));
+__device__ __forceinline__ void update_matrix(DeltaMatrix& matrix, const float* key, float2 updates, float decay) {
+#pragma unroll
+  for (int i = 0; i < 32; ++i) {
+    const float2 k = column_pair(key, i);
+    const float update = i % 2 == 0 ? updates.x : updates.y;
+    matrix[2 * i] = __fmaf_rn(k.x, update, __fmul_rn(matrix[2 * i], decay));
+    matrix[2 * i + 1] = __fmaf_rn(k.y, update, __fmul_rn(matrix[2 * i + 1], decay));
+  }
 }
 
 __device__ __forceinline__ void fold_accepted(const DeltaHead& head, int num_drafts, DeltaShared& shared,
@@ -50,9 +60,7 @@ __device__ __forceinline__ void fold_accepted(const DeltaHead& head, int num_dra
   sync_first_threads<kDeltaThreads>();
   for (int draft = 0; draft < num_drafts; ++draft) {
     const LoggedDraft& logged = shared.accepted[draft];
-    const float updates[2] = {logged.updates[first_value()], logged.updates[first_value() + 8]};
-#pragma unroll
-    for (int i = 0; i < 32; ++i) update_pair(matrix, i, logged.key, updates, logged.decay);
+    update_matrix(matrix, logged.key, {logged.updates[first_value()], logged.updates[first_value() + 8]}, logged.decay);
   }
   sync_first_threads<kDeltaThreads>();
 }
@@ -63,13 +71,13 @@ class Convolution {
   __device__ __forceinline__ explicit Convolution(const DeltaHead& head)
       : head_(head),
         own_(min(threadIdx.x * 2, kHeadChannels - 2)),
-        taps_{head.conv_taps(own_), head.conv_taps(own_ + 1)} {
+        taps_{head.conv_taps(own_)[0], head.conv_taps(own_)[1]} {
 #pragma unroll
     for (int i = 0; i < kConvHistory; ++i) history_[i] = head.conv_input<uint32_t>(i - kConvHistory, own_);
   }
 
   __device__ __forceinline__ void run(const RunPlan& run, DeltaToken* tokens) {
-    constexpr int kBatch = 4;  // loads in flight
+    constexpr int kBatch = 8;  // loads in flight
     const int num_certain = run.num_rows - run.num_drafts;
     for (int first = 0; first < run.num_rows; first += kBatch) {
       uint32_t inputs[kBatch];
@@ -98,8 +106,6 @@ class Convolution {
     history_[1] = history_[2];
     history_[2] = input;
     store(token.channels + own_, y);
-    const float squares = lanes_sum(__fmaf_rn(y.x, y.x, __fmul_rn(y.y, y.y)));
-    if (threadIdx.x % 32 == 0 && threadIdx.x / 32 < 4) token.squares[threadIdx.x / 32] = squares;
   }
 
   const DeltaHead& head_;
@@ -108,56 +114,85 @@ class Convolution {
   uint32_t history_[kConvHistory];
 };
 
-// `log` is null unless the token is a draft.
-__device__ __forceinline__ void recur(DeltaMatrix& matrix, DeltaToken& token, float epsilon, LoggedDraft* log) {
-  const float query_scale = rsqrtf(token.squares[0] + token.squares[1] + epsilon) * kQueryScale;
-  const float key_scale = rsqrtf(token.squares[2] + token.squares[3] + epsilon);
-  const float decay = token.decay;
-  const float* query = token.channels;
-  const float* key = query + kDeltaHead;
-  float* values = token.channels + 2 * kDeltaHead + first_value();
-
-  float2 recalled[2] = {};
-#pragma unroll
-  for (int i = 0; i < 32; ++i) {
-    const float2 k = column_pair(key, i);
-    recalled[i % 2] = {fmaf(matrix[2 * i], k.x, recalled[i % 2].x), fmaf(matrix[2 * i + 1], k.y, recalled[i % 2].y)};
-  }
-  float updates[2];
-#pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    const float predicted = lanes_sum<4>(recalled[h].x + recalled[h].y) * key_scale * decay;
-    updates[h] = token.beta * (values[8 * h] - predicted) * key_scale;
-  }
-  __syncwarp();  // the values may now be overwritten
-
-  float2 read[2] = {};
-#pragma unroll
-  for (int i = 0; i < 32; ++i) {
-    update_pair(matrix, i, key, updates, decay);
-    const float2 q = column_pair(query, i);
-    read[i % 2] = {fmaf(matrix[2 * i], q.x, read[i % 2].x), fmaf(matrix[2 * i + 1], q.y, read[i % 2].y)};
-  }
-#pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    const float output = lanes_sum<4>(read[h].x + read[h].y) * query_scale;
-    if (threadIdx.x % 4 != h) continue;
-    values[8 * h] = output;
-    if (log != nullptr) log->updates[first_value() + 8 * h] = updates[h];
-  }
-  if (log != nullptr && threadIdx.x < kDeltaHead) log->key[threadIdx.x] = key[threadIdx.x];
-  if (log != nullptr && threadIdx.x == 0) log->decay = decay;
+// From here on every rounding is spelled out, so that the bits do not depend on the kernel that includes this.
+__device__ __forceinline__ float warp_dot(float4 a, float4 b) {
+  return lanes_sum(fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, __fmul_rn(a.x, b.x)))));
 }
 
-// By a block's first kDeltaThreads threads. `await_inputs` is called once all that is older has been asked for; from
-// then on, only as many of the shared tokens are used as the run has. `on_output` is called once the outputs are
-// written.
-template <typename AwaitInputs, typename OnOutput>
+// By a warp.
+__device__ __forceinline__ TokenScales measure(const DeltaToken& token, float epsilon) {
+  const auto query = load<float4>(token.channels + threadIdx.x % 32 * 4);
+  const auto key = load<float4>(token.channels + kDeltaHead + threadIdx.x % 32 * 4);
+  return {__fmul_rn(rsqrtf(warp_dot(query, query) + epsilon), kQueryScale), rsqrtf(warp_dot(key, key) + epsilon),
+          warp_dot(query, key)};
+}
+
+// Replaces the token's value by its output, and returns the updates of the thread's two rows. The output comes from the
+// state before the update, which therefore need not be waited for.
+__device__ __forceinline__ float2 respond(const DeltaMatrix& matrix, DeltaToken& token, const TokenScales& scales) {
+  float* values = token.channels + 2 * kDeltaHead + first_value();
+  float recalled[2] = {};
+  float read[2] = {};
+#pragma unroll
+  for (int i = 0; i < 32; ++i) {
+    const float2 q = column_pair(token.channels, i);
+    const float2 k = column_pair(token.channels + kDeltaHead, i);
+    recalled[i % 2] = fmaf(matrix[2 * i + 1], k.y, fmaf(matrix[2 * i], k.x, recalled[i % 2]));
+    read[i % 2] = fmaf(matrix[2 * i + 1], q.y, fmaf(matrix[2 * i], q.x, read[i % 2]));
+  }
+  float updates[2];
+  float outputs[2];
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const float error = fmaf(lanes_sum<4>(recalled[h]), -__fmul_rn(scales.key, token.decay), values[8 * h]);
+    updates[h] = __fmul_rn(error, __fmul_rn(token.beta, scales.key));
+    outputs[h] =
+        __fmul_rn(fmaf(updates[h], scales.overlap, __fmul_rn(lanes_sum<4>(read[h]), token.decay)), scales.query);
+  }
+  __syncwarp();  // the values may now be overwritten
+  if (threadIdx.x % 4 < 2) values[threadIdx.x % 2 * 8] = threadIdx.x % 2 == 0 ? outputs[0] : outputs[1];
+  return {updates[0], updates[1]};
+}
+
+__device__ __forceinline__ void log_draft(const DeltaToken& token, float2 updates, LoggedDraft& log) {
+  if (threadIdx.x % 4 < 2)
+    log.updates[first_value() + threadIdx.x % 2 * 8] = threadIdx.x % 2 == 0 ? updates.x : updates.y;
+  if (threadIdx.x < kDeltaHead) log.key[threadIdx.x] = token.channels[kDeltaHead + threadIdx.x];
+  if (threadIdx.x == 0) log.decay = token.decay;
+}
+
+// What multiplies a lane's four normalised outputs.
+__device__ __forceinline__ float4 output_gates(uint2 z, float4 weights) {
+  const float2 low = unpack_halves(z.x);
+  const float2 high = unpack_halves(z.y);
+  return {weights.x * silu(low.x), weights.y * silu(low.y), weights.z * silu(high.x), weights.w * silu(high.y)};
+}
+
+// By a warp.
+__device__ __forceinline__ void write_output(const DeltaToken& token, float4 gates, float epsilon, __half* output) {
+  const int column = threadIdx.x % 32 * 4;
+  const auto o = load<float4>(token.channels + 2 * kDeltaHead + column);
+  const float scale = rsqrtf(fmaf(warp_dot(o, o), 1.0F / kDeltaHead, epsilon));
+  store(output + column, uint2{pack_halves(o.x * gates.x * scale, o.y * gates.y * scale),
+                               pack_halves(o.z * gates.z * scale, o.w * gates.w * scale)});
+}
+
+// By a block's first kDeltaThreads threads, for a run of up to kMaxRows. `await_inputs` is called once all that is
+// older has been asked for; from then on, only as many of the shared tokens are used as the run has. `on_output` is
+// called once the outputs are written.
+template <int kMaxRows, typename AwaitInputs, typename OnOutput>
 __device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan& run, const DeltaHead& head,
                                             DeltaMatrix& matrix, DeltaShared& shared, AwaitInputs await_inputs,
                                             OnOutput on_output) {
+  constexpr int kWarpTokens = ceil_div(kMaxRows, kDeltaWarps);
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
+  const auto for_own_tokens = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kWarpTokens; ++i) {
+      if (warp + i * kDeltaWarps < run.num_rows) visit(i, warp + i * kDeltaWarps);
+    }
+  };
 
   Convolution convolution(head);
   const float2 decay_weights = head.decay_weights();
@@ -166,37 +201,45 @@ __device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan&
     fold_accepted(head, run.num_accepted_drafts, shared, matrix);
   await_inputs();
 
-  const auto load_z = [&](int token) { return token < run.num_rows ? load<uint2>(head.z(token) + lane * 4) : uint2{}; };
-  uint2 z = load_z(warp);
+  uint2 z[kWarpTokens] = {};
+  for_own_tokens([&](int i, int token) { z[i] = load<uint2>(head.z(token) + lane * 4); });
   if (threadIdx.x < kHeadChannels / 2) {
     convolution.run(run, shared.tokens);
   } else if (warp == kDeltaWarps - 1 && lane < run.num_rows) {
     const float2 gates = head.gates(lane, decay_weights);
-    shared.tokens[lane].decay = expf(gates.x);
+    shared.tokens[lane].decay = fast_exp(gates.x);
     shared.tokens[lane].beta = gates.y;
   }
   sync_first_threads<kDeltaThreads>();
+  // A lone token is measured by every warp, among its products.
+  if constexpr (kMaxRows > 1) {
+    for_own_tokens(
+        [&](int /*i*/, int token) { shared.tokens[token].scales = measure(shared.tokens[token], op.epsilon); });
+    sync_first_threads<kDeltaThreads>();
+  }
 
+  // The last token's update comes after the outputs, and not at all if it is a draft.
+  const DeltaToken& last = shared.tokens[run.num_rows - 1];
+  float2 updates;
 #pragma unroll 1
-  for (int token = 0; token < run.num_rows; ++token) {
-    const int draft = token - (run.num_rows - run.num_drafts);
-    recur(matrix, shared.tokens[token], op.epsilon, draft >= 0 ? head.log() + draft : nullptr);
-    if (draft == -1 && run.num_drafts > 0) head.store_matrix(matrix, threadIdx.x);
+  for (int index = 0;; ++index) {
+    DeltaToken& token = shared.tokens[index];
+    const int draft = index - (run.num_rows - run.num_drafts);
+    updates = respond(matrix, token, kMaxRows > 1 ? token.scales : measure(token, op.epsilon));
+    if (draft >= 0) log_draft(token, updates, head.log()[draft]);
+    if (index == run.num_rows - 1) break;
+    update_matrix(matrix, token.channels + kDeltaHead, updates, token.decay);
+    if (draft == -1) head.store_matrix(matrix, threadIdx.x);
   }
   sync_first_threads<kDeltaThreads>();
 
-#pragma unroll 1
-  for (int token = warp; token < run.num_rows; token += kDeltaWarps, z = load_z(token)) {
-    const auto o = load<float4>(shared.tokens[token].channels + 2 * kDeltaHead + lane * 4);
-    const float scale = rsqrtf(lanes_sum(o.x * o.x + o.y * o.y + o.z * o.z + o.w * o.w) / kDeltaHead + op.epsilon);
-    const float2 low = unpack_halves(z.x);
-    const float2 high = unpack_halves(z.y);
-    store(head.output(token) + lane * 4,
-          uint2{pack_halves(o.x * scale * norm_weights.x * silu(low.x), o.y * scale * norm_weights.y * silu(low.y)),
-                pack_halves(o.z * scale * norm_weights.z * silu(high.x), o.w * scale * norm_weights.w * silu(high.y))});
-  }
+  for_own_tokens([&](int i, int token) {
+    write_output(shared.tokens[token], output_gates(z[i], norm_weights), op.epsilon, head.output(token));
+  });
   on_output();
-  if (run.num_drafts == 0) head.store_matrix(matrix, threadIdx.x);
+  if (run.num_drafts > 0) return;
+  update_matrix(matrix, last.channels + kDeltaHead, updates, last.decay);
+  head.store_matrix(matrix, threadIdx.x);
 }
 
 }  // namespace outrider::kernels::cuda

@@ -34,11 +34,19 @@ __host__ __device__ constexpr int delta_head_bytes(int max_drafts) {
 
 using DeltaMatrix = float[kDeltaHead / 2];
 
+// Within 1e-5 of its value, small ones too, since they set how long a head remembers.
+__device__ __forceinline__ float softplus(float x) {
+  const float t = fast_exp(x);
+  const float series = __fmul_rn(t, fmaf(t, fmaf(t, fmaf(t, -0.25F, 1.0F / 3), -0.5F), 1));
+  const float logarithm = __logf(1 + t);
+  return x > 20 ? x : t < 0.05F ? series : logarithm;
+}
+
 // One value head of one run.
 class DeltaHead {
  public:
   __device__ __forceinline__ DeltaHead(const DeltaNetOp& op, const RunPlan& run, int head)
-      : op_(op), run_(run), head_(head) {}
+      : op_(op), run_(run), head_(head), key_head_(head % op.shape.num_key_heads) {}
 
   // `thread` counts through the kDeltaThreads that hold the matrix.
   __device__ __forceinline__ void load_matrix(DeltaMatrix& matrix, int thread) const {
@@ -69,8 +77,7 @@ class DeltaHead {
   // The layer's channel for one of the head's own.
   __device__ __forceinline__ int channel(int own) const {
     const int part = own / kDeltaHead;
-    const int num_key_heads = op_.shape.num_key_heads;
-    return (part * num_key_heads + (part == 2 ? head_ : head_ % num_key_heads)) * kDeltaHead + own % kDeltaHead;
+    return (part * op_.shape.num_key_heads + (part == 2 ? head_ : key_head_)) * kDeltaHead + own % kDeltaHead;
   }
 
   __device__ __forceinline__ LoggedDraft* log() const {
@@ -95,8 +102,9 @@ class DeltaHead {
     return load<uint4>(input_row(min(token, run_.num_rows - 1)) + channel(own));
   }
 
-  __device__ __forceinline__ float4 conv_taps(int own) const {
-    return load<float4>(op_.conv_weight + channel(own) * kConvTaps);
+  // From own channel `own` on.
+  __device__ __forceinline__ const float4* conv_taps(int own) const {
+    return reinterpret_cast<const float4*>(op_.conv_weight) + channel(own);
   }
 
   __device__ __forceinline__ const __half* z(int token) const {
@@ -116,7 +124,7 @@ class DeltaHead {
     const __half* alpha = input_row(token) + op_.shape.conv_channels() + op_.shape.output_width() + head_;
     const float x = __half2float(alpha[0]) + decay.y;
     const float beta = __half2float(alpha[op_.shape.num_value_heads]);
-    return {decay.x * (x > 20 ? x : log1pf(expf(x))), sigmoid(beta)};
+    return {decay.x * softplus(x), sigmoid(beta)};
   }
 
   __device__ __forceinline__ std::byte* state() const {
@@ -133,6 +141,7 @@ class DeltaHead {
   const DeltaNetOp& op_;
   const RunPlan& run_;
   int head_;
+  int key_head_;
 };
 
 // Oldest input first.
