@@ -24,6 +24,8 @@ BINARY = Path(os.environ.get("OUTRIDER_BINARY", ROOT / "build" / "outrider"))
 MAX_DIVERGENCE, MIN_SAME_TOP_PERCENT, MAX_PERPLEXITY_PERCENT = 0.001, 99.0, 0.5
 # Steps of up to 16 rows take the kernels that decode and verify drafts.
 GPU_PATHS = {"prefill": [], "decode": ["-ub", "4"]}
+MAX_ATTEMPTS = 5
+MIN_PEER_POSITIONS = 100  # only the second half of a chunk is scored
 FAMILIES = ["llama", "qwen35", "qwen35moe"]
 
 
@@ -77,7 +79,11 @@ class Reference:
         self.perplexity = read_estimate(report, "Final estimate: PPL")[0]
 
     def compare(self, program: Sequence[object], *flags: object) -> Figures:
-        report = run(*program, *self._flags, "--kl-divergence", *flags)
+        # llama-perplexity now and then exits before its logging thread has printed the last lines.
+        for _ in range(MAX_ATTEMPTS):
+            report = run(*program, *self._flags, "--kl-divergence", *flags)
+            if "Same top p:" in report:
+                break
         divergence, error = read_estimate(report, "Mean    KLD")
         ratio = read_estimate(report, "Mean PPL(Q)")[0] / self.perplexity
         return Figures(divergence, error, read_estimate(report, "Same top p")[0], 100 * (ratio - 1))
@@ -133,6 +139,12 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.device == "cpu" and not (options.model and options.peer):
         parser.error("cpu needs --model and --peer")
+    if (
+        options.device == "cpu"
+        and options.chunks > 0
+        and options.chunks * (options.context // 2 - 1) < MIN_PEER_POSITIONS
+    ):
+        parser.error(f"llama-perplexity reports on {MIN_PEER_POSITIONS} positions or more; raise --chunks or --context")
     return options
 
 

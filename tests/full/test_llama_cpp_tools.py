@@ -80,25 +80,30 @@ def test_a_mix_diverges_no_more_than_llama_quantizes(half, tmp_path, mix):
     assert 0 < ours <= 1.05 * theirs
 
 
-def test_the_gate_passes_a_sound_backend_and_fails_a_faulty_one(half, tmp_path):
-    """The CPU stands in for the GPU. The faulty one computes with other weights than the reference does."""
-    run("quantize", half, tmp_path / "other.gguf", "Q5_K_S")
-    faulty = tmp_path / "faulty"
+def gate_verdicts(half, folder, *flags):
+    """For the program, and for a faulty one, which computes with other weights than the reference does."""
+    run("quantize", half, folder / "other.gguf", "Q5_K_S")
+    faulty = folder / "faulty"
     script = ["#!/bin/sh", f'case "$*" in *--reference*) exec {BINARY} "$@";; esac']
-    faulty.write_text("\n".join([*script, f'exec {BINARY} "$@" -m {tmp_path}/other.gguf']))
+    faulty.write_text("\n".join([*script, f'exec {BINARY} "$@" -m {folder}/other.gguf']))
     faulty.chmod(0o755)
-    gate = [
-        ROOT / "tools" / "quality_gate.py",
-        "gpu",
-        "--model",
-        half,
-        "--gpu-layers",
-        0,
-        "--context",
-        32,
-        "--chunks",
-        2,
-    ]
-    for binary, status, verdict in ((BINARY, 0, "pass"), (faulty, 1, "MISS")):
+    gate = [ROOT / "tools" / "quality_gate.py", *flags]
+    for binary, status in ((BINARY, 0), (faulty, 1)):
         result = run(*gate, program=sys.executable, env=os.environ | {"OUTRIDER_BINARY": str(binary)}, status=status)
-        assert [line.split()[0] for line in result.stdout.splitlines()] == [verdict] * 2
+        yield re.findall(r"^\w+", result.stdout, re.MULTILINE)
+
+
+def test_the_gate_passes_a_sound_backend_and_fails_a_faulty_one(half, tmp_path):
+    """The CPU stands in for the GPU."""
+    flags = ["gpu", "--model", half, "--gpu-layers", 0, "--context", 32, "--chunks", 2]
+    assert list(gate_verdicts(half, tmp_path, *flags)) == [["pass"] * 2, ["MISS"] * 2]
+
+
+@needs_peer
+def test_so_does_the_gate_for_the_cpu(half, tmp_path):
+    run("quantize", half, tmp_path / "bytes.gguf", "Q8_0")
+    peer = tmp_path / "peer"  # its first report is lost, as happens now and then
+    peer.write_text(f'#!/bin/sh\nmkdir {tmp_path}/lost || exec llama-perplexity "$@"\n')
+    peer.chmod(0o755)
+    flags = ["cpu", "--model", tmp_path / "bytes.gguf", "--peer", peer, "--context", 64, "--chunks", 4]
+    assert list(gate_verdicts(half, tmp_path, *flags)) == [["pass"], ["MISS"]]
