@@ -142,7 +142,7 @@ class AdaptivePolicy final : public engine::DraftPolicy {
     }
     const double gain = best.tokens_per_second * costs.seconds({}) / static_cast<double>(round.entries.size());
     if (gain >= kMinGain) {
-      if (gain < kSafeGain && !costs.knows_plain_steps()) return;
+      if (gain * costs.sure_plain_share() < kSafeGain && !costs.knows_plain_steps()) return;
       apply(best, extensions, round);
       if (acceptance_of(round).do_confidences_tell()) deepen(round, costs);
     } else if (probe_credit_seconds_ >= 0) {

@@ -1,6 +1,7 @@
 #include "speculative/policy_acceptance.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace outrider::speculative {
@@ -65,11 +66,15 @@ AcceptanceModel::AcceptanceModel(int max_runs, bool is_for_steered)
 }
 
 ByPosition AcceptanceModel::chances(const engine::RoundEntry& entry) const {
-  const Record& record = records_[entry.slot];
-  if (record.sequence_id != entry.sequence_id) return rates_;
-  const Counts& own = record.counts;
-  const float expected = std::inner_product(rates_.begin(), rates_.end(), own.num_tried.begin(), 0.0F);
-  const float offset = (sum(own.num_accepted) - expected) / (sum(own.num_tried) + kDrafterWeight);
+  // Drafts that stop after bad luck are seldom tried again, so the chances err upwards, by up to a standard error.
+  const float num_tried = sum(totals_.num_tried);
+  const float rate = sum(totals_.num_accepted) / num_tried;
+  float offset = rate * std::sqrt(rate * (1 - rate) / num_tried);
+  if (const Record& record = records_[entry.slot]; record.sequence_id == entry.sequence_id) {
+    const Counts& own = record.counts;
+    const float expected = std::inner_product(rates_.begin(), rates_.end(), own.num_tried.begin(), 0.0F);
+    offset += (sum(own.num_accepted) - expected) / (sum(own.num_tried) + kDrafterWeight);
+  }
   ByPosition result = rates_;
   for (float& chance : result) chance = std::clamp(chance + offset, 0.0F, kMaxChance);
   return result;

@@ -141,6 +141,8 @@ double CostModel::View::seconds(DraftWork work) const {
   return model_.warm_up_seconds(num_runs_, work) * scales_[cell_index(num_runs_, work)];
 }
 
+double CostModel::View::sure_plain_share() const { return std::min(1 / scales_.front(), 1.0); }
+
 bool CostModel::View::knows_plain_steps() const { return corrections_.is_known(corrections_.cells.front()); }
 
 }  // namespace outrider::speculative

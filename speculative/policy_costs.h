@@ -50,6 +50,8 @@ class CostModel {
   class View {
    public:
     [[nodiscard]] double seconds(DraftWork work) const;
+    // How much of the predicted cost of a plain step the warm-up saw. The rest may have been the drafts' own.
+    [[nodiscard]] double sure_plain_share() const;
     // Whether plain steps have been timed lately.
     [[nodiscard]] bool knows_plain_steps() const;
 

@@ -66,6 +66,17 @@ const Device kExperts{"experts",
                       0.1,
                       4,
                       0.01};
+// One row runs as a chain, so the second costs far more than later ones.
+const Device kChained{
+    "chained",
+    [](int runs, int rows) {
+      return 0.01 * runs + along({{1, 1.42}, {2, 2.15}, {4, 2.55}, {8, 3.3}, {32, 8}, {256, 17}}, rows);
+    },
+    0.21,
+    0.55,
+    0.1,
+    4,
+    0.01};
 const Device kCpu{"cpu", [](int /*runs*/, int rows) { return 18.0 + 12 * rows; }, 12, 25, 0, 0, 0.08};
 
 struct Scene {
@@ -238,6 +249,18 @@ TEST_CASE("with good drafts, the adaptive policy is about as fast as the best fi
   CAPTURE(device.name, chance, scene.is_block, scene.num_clients);
   const int num_tokens = scene.num_clients == 1 ? 8 * kNumTokens : kNumTokens;  // luck evens out
   CHECK(mean_rate(scene, -1, num_tokens) / best_fixed_rate(scene, num_tokens) > 0.95);
+}
+
+TEST_CASE("a run of bad luck does not end drafts that gain a little") {
+  constexpr int kNumRuns = 32;
+  const Scene scene{kChained, true, 1, constant(0.69)};
+  const auto total_rate = [&](int depth) {
+    double sum = 0;
+    for (int seed = 0; seed < kNumRuns; ++seed) sum += Simulation(scene, depth, seed).run(2 * kNumTokens);
+    return sum;
+  };
+  CHECK(total_rate(4) / total_rate(0) > 1.08);
+  CHECK(total_rate(-1) / total_rate(4) > 0.97);
 }
 
 TEST_CASE("acceptance that falls with depth gives shorter drafts") {
