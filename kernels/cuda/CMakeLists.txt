@@ -52,7 +52,7 @@ add_library(outrider_cuda MODULE
   experts.cu queue.cu repack.cu row_ops.cu sampler.cu step_copy.cu stream.cu
   attention_plan.cpp backend.cpp chain.cpp graph_cache.cpp packed_matrix.cpp product.cpp region.cpp runtime.cpp
   step_plan.cpp tuning.cpp)
-target_link_libraries(outrider_cuda PRIVATE outrider_options CUDA::cudart_static Threads::Threads)
+target_link_libraries(outrider_cuda PRIVATE outrider_cuda_interface outrider_options CUDA::cudart_static Threads::Threads)
 target_compile_options(outrider_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets;${code_options}>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${OUTRIDER_WERROR}>>:-Werror=all-warnings>")

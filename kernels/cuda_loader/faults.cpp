@@ -98,10 +98,13 @@ GpuFault no_such_gpu_fault(int index, int num_gpus) {
 }
 
 GpuFault no_module_fault(const std::vector<CudaModule>& modules) {
-  if (!modules.empty()) {
-    return {"the CUDA module does not load",
-            "install the library that it lacks, or reinstall Outrider so that the module is of the program's build"};
+  if (std::ranges::any_of(modules, &CudaModule::is_of_another_build)) {
+    return {"the CUDA module is from another build than the program",
+            "install the program and its modules together and restart it, or rebuild both; check OUTRIDER_MODULE_DIR "
+            "if it is set"};
   }
+  if (!modules.empty())
+    return {"the CUDA module does not load", "install the library that it lacks, or reinstall Outrider"};
   std::string folders;
   for (const std::filesystem::path& folder : module_folders())
     folders += (folders.empty() ? "" : " or ") + folder.string();
@@ -113,7 +116,9 @@ GpuFault unsuited_fault(const std::vector<CudaModule>& modules, int cuda_version
   constexpr int kOldestCapability = 70;
   constexpr int kOldestCuda13Capability = 75;
   const auto loads = [](const CudaModule& module) { return module.load_error.empty(); };
-  if (std::ranges::none_of(modules, loads)) return no_module_fault(modules);
+  // A stale module may be the very one that suits.
+  if (std::ranges::none_of(modules, loads) || std::ranges::any_of(modules, &CudaModule::is_of_another_build))
+    return no_module_fault(modules);
   const bool has_cuda12 =
       std::ranges::any_of(modules, [](const auto& module) { return module.toolkit_version / 1000 == 12; });
   const std::string add_cuda12 = "install the CUDA 12 module, liboutrider-cuda12.so";

@@ -37,14 +37,14 @@ std::filesystem::path module_that_sizes(const GpuFacts& gpu) {
 
 std::unique_ptr<Backend> make_cuda_backend(int device_index) {
   std::unique_ptr<Backend> backend;
-  const SharedLibrary module(module_that_runs(device_index));
+  const SharedLibrary module = open_module(module_that_runs(device_index));
   module.function<decltype(outrider_make_cuda_backend)>("outrider_make_cuda_backend")(device_index, backend);
   return backend;
 }
 
 std::unique_ptr<Sizer> make_cuda_sizer(const GpuFacts& gpu) {
   std::unique_ptr<Sizer> sizer;
-  const SharedLibrary module(module_that_sizes(gpu));
+  const SharedLibrary module = open_module(module_that_sizes(gpu));
   module.function<decltype(outrider_make_cuda_sizer)>("outrider_make_cuda_sizer")(gpu, sizer);
   return sizer;
 }

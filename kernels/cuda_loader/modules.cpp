@@ -3,12 +3,21 @@
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
+#include <tuple>
 
+#include "kernels/cuda_loader/interface.h"
 #include "kernels/cuda_loader/module.h"
-#include "kernels/cuda_loader/shared_library.h"
 
 namespace outrider::kernels {
 namespace {
+
+constexpr const char* kDescribeFunction = "outrider_describe_cuda_build";
+constexpr const char* kInterfaceFunction = "outrider_cuda_interface";
+
+class InterfaceMismatch : public BackendError {
+ public:
+  using BackendError::BackendError;
+};
 
 // Code for "90a" runs on 9.0 alone. Machine code for "80", and any code for "100f", runs on later cards of the same
 // major version. PTX for "80" runs on every later card.
@@ -48,11 +57,25 @@ std::vector<std::filesystem::path> find_modules() {
   return paths;
 }
 
+SharedLibrary open_module(const std::filesystem::path& path) {
+  const SharedLibrary module(path);
+  // The first modules stated no interface. A library that is no module at all is told by the function that it lacks.
+  if (!module.has_function(kInterfaceFunction)) std::ignore = module.function<void()>(kDescribeFunction);
+  const std::string stated = module.has_function(kInterfaceFunction)
+                                 ? module.function<decltype(outrider_cuda_interface)>(kInterfaceFunction)()
+                                 : "not stated";
+  if (stated == outrider_cuda_interface()) return module;
+  throw InterfaceMismatch("the interface of " + path.filename().string() + " is " + stated + ", and the program's is " +
+                          outrider_cuda_interface());
+}
+
 CudaModule read_module(const std::filesystem::path& path) {
   try {
     OutriderCudaBuild build;
-    SharedLibrary(path).function<decltype(outrider_describe_cuda_build)>("outrider_describe_cuda_build")(build);
+    open_module(path).function<decltype(outrider_describe_cuda_build)>(kDescribeFunction)(build);
     return {path, build.toolkit_version, build.machine_code, build.ptx};
+  } catch (const InterfaceMismatch& error) {
+    return {.path = path, .load_error = error.what(), .is_of_another_build = true};
   } catch (const BackendError& error) {
     return {.path = path, .load_error = error.what()};
   }

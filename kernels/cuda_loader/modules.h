@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cuda_loader/shared_library.h"
+
 namespace outrider::kernels {
 
 struct CudaModule {
@@ -13,14 +15,17 @@ struct CudaModule {
   int toolkit_version = 0;  // these three as OutriderCudaBuild has them
   std::string machine_code;
   std::string ptx;
-  std::string load_error;  // if there is one, those three are not known
+  std::string load_error;            // if there is one, those three are not known
+  bool is_of_another_build = false;  // which is then its load_error
 };
 
 // OUTRIDER_MODULE_DIR if it is set; otherwise the program's own folder and ../lib/outrider.
 std::vector<std::filesystem::path> module_folders();
 // The first file of each name in those folders.
 std::vector<std::filesystem::path> find_modules();
-// Loads the module into this process, which does not call the driver.
+// Both load the module into this process, which does not call the driver. The first throws BackendError, also for a
+// module of another build.
+SharedLibrary open_module(const std::filesystem::path& path);
 CudaModule read_module(const std::filesystem::path& path);
 
 enum class GpuCode : uint8_t { kMachineCode, kPtx, kNone };

@@ -83,7 +83,7 @@ std::vector<CudaModule> report_modules() {
     begin("loading " + path.string());
     const CudaModule& module = modules.emplace_back(read_module(path));
     send("module", module.path, module.toolkit_version, std::quoted(module.machine_code), std::quoted(module.ptx),
-         std::quoted(module.load_error));
+         std::quoted(module.load_error), module.is_of_another_build);
   }
   return modules;
 }
@@ -137,7 +137,7 @@ void run_kernel(const CudaModule& module, int index) {
   begin("running a kernel of " + module.path.filename().string());
   try {
     std::unique_ptr<Backend> backend;
-    SharedLibrary(module.path)
+    open_module(module.path)
         .function<decltype(outrider_make_cuda_backend)>("outrider_make_cuda_backend")(index, backend);
   } catch (const std::exception& error) {
     throw ProbeFailure{kernel_fault(module, error.what())};
@@ -201,7 +201,7 @@ ProbeReport parse_probe_report(const std::string& text) {
     } else if (record == "module") {
       CudaModule& module = probe.modules.emplace_back();
       in >> module.path >> module.toolkit_version >> std::quoted(module.machine_code) >> std::quoted(module.ptx) >>
-          std::quoted(module.load_error);
+          std::quoted(module.load_error) >> module.is_of_another_build;
     } else if (record == "driver") {
       in >> std::quoted(probe.driver.library_path) >> probe.driver.cuda_version;
     } else if (record == "count") {

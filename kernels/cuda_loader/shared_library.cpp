@@ -19,6 +19,8 @@ void* SharedLibrary::address_of(const char* name) const {
   return address;
 }
 
+bool SharedLibrary::has_function(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
 std::string SharedLibrary::path() const {
   link_map* entry = nullptr;
   if (dlinfo(handle_, RTLD_DI_LINKMAP, &entry) != 0) return {};

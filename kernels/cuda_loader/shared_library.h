@@ -15,6 +15,7 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(address_of(name));
   }
 
+  [[nodiscard]] bool has_function(const char* name) const;
   // With links resolved.
   [[nodiscard]] std::string path() const;
 

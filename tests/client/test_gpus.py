@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,6 +93,23 @@ def test_a_missing_or_damaged_file(model, tmp_path):
     assert "reinstall Outrider" in refusal(model, env)
     shutil.copy(FOLDER / "libcuda.so.1", tmp_path / MODULE)
     assert "lacks the function outrider_describe_cuda_build" in refusal(model, env)
+
+
+@pytest.mark.parametrize("states_interface", [True, False])
+def test_a_module_of_another_build_is_never_used(model, tmp_path, states_interface):
+    digest = re.search(rb'return "(\w+)"', (BINARY.parent / "kernels/cuda_loader/interface.cpp").read_bytes())[1]
+    part = digest if states_interface else b"outrider_cuda_interface"
+    (tmp_path / MODULE).write_bytes((FOLDER / MODULE).read_bytes().replace(part, b"0" * len(part)))
+    env = stand_in_gpu() | {"OUTRIDER_MODULE_DIR": str(tmp_path)}
+    message = refusal(model, env)
+    assert "from another build" in message and "rebuild both" in message
+    assert f"is {'0' * 16 if states_interface else 'not stated'}, and the program's is {digest.decode()}" in message
+    plan = run_with(env, "inspect", "plan", "-m", model, "--assume-device", "discrete:8G")
+    assert plan.returncode == 1 and "from another build" in plan.stderr
+
+    shutil.copy(FOLDER / MODULE, tmp_path / MODULE_12)
+    assert inspect_gpu(env)[1]["devices"][0]["module"] == str(tmp_path / MODULE_12)
+    assert "from another build" in refusal(model, env | {"STAND_IN_CAPABILITY": "110"})
 
 
 def test_a_gpu_that_is_not_there(model):

@@ -10,7 +10,7 @@ endfunction()
 outrider_stand_in(stand_in_driver stand_in_driver.cpp libcuda.so.1)
 add_custom_command(TARGET stand_in_driver POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 $<TARGET_FILE_DIR:stand_in_driver>/libnvidia-ml.so.1)
-outrider_stand_in(stand_in_gpu stand_in_module.cpp liboutrider-cuda.so outrider_cpu ${CMAKE_DL_LIBS})
+outrider_stand_in(stand_in_gpu stand_in_module.cpp liboutrider-cuda.so outrider_cpu outrider_cuda_interface ${CMAKE_DL_LIBS})
 add_dependencies(stand_in_gpu stand_in_driver)
 
 outrider_test(machine_test SOURCES pools_test.cpp probe_test.cpp watch_test.cpp LIBRARIES outrider_machine)
