@@ -1,5 +1,6 @@
 // Paged attention in three kernels: prepare queries and cache the new keys and values; flash attention; and for short
-// runs, whose pages are split among blocks, merging the partial results.
+// runs, whose pages are split among blocks, merging the partial results. Where it suits, the decode kernel does the
+// work of the first two.
 //
 // Each tile of a page is one bulk copy. Heads are padded with zeros to 64, 128, 256 or 512 values.
 #include <algorithm>
@@ -7,7 +8,10 @@
 #include <string>
 
 #include "kernels/cuda/attention_plan.h"
+#include "kernels/cuda/chain.h"
+#include "kernels/cuda/device/attention_decode.cuh"
 #include "kernels/cuda/device/attention_heads.cuh"
+#include "kernels/cuda/device/attention_merge.cuh"
 #include "kernels/cuda/device/flash.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/ring.h"
@@ -20,6 +24,7 @@ static_assert(kPageTokens == kTileRows);
 constexpr int kMaxHeadSize = 2 * kMaxTileColumns;
 constexpr int kWarps = 8;  // of all but the flash kernel
 constexpr int kSpillBlockBytes = 16384;
+constexpr int kFewQueries = 16;
 
 PageLayout lay_out_page(const AttentionShape& shape) {
   if (shape.head_size > kMaxHeadSize) {
@@ -81,7 +86,7 @@ __device__ __forceinline__ RowPages pages_of_row(const AttentionParams& p, int r
 template <int kTiles>
 __global__ void __launch_bounds__(kWarps * 32)
     prepare_kernel(const __grid_constant__ AttentionParams p, uint64_t* stamp) {
-  __shared__ float2 turns[kTiles * kMaxTileColumns / 2];
+  __shared__ __align__(16) float2 turns[kTiles * kMaxTileColumns / 2];
   __shared__ __align__(16) float unturned[kWarps][kTiles * kMaxTileColumns];
   let_next_kernel_start();
   const AttentionShape& shape = p.op.shape;
@@ -92,12 +97,7 @@ __global__ void __launch_bounds__(kWarps * 32)
   const bool is_live = row < p.plan.counts->num_rows;
   const RowPlan planned = is_live ? p.plan.rows[row] : RowPlan{};
   const RowPages pages = is_live ? pages_of_row(p, row, planned) : RowPages{};
-  if (threadIdx.x < rope.num_pairs) {
-    float sine;
-    float cosine;
-    sincosf(static_cast<float>(planned.position) * rope.frequencies[threadIdx.x], &sine, &cosine);
-    turns[threadIdx.x] = {cosine * rope.magnitude, sine * rope.magnitude};
-  }
+  if (threadIdx.x < rope.num_pairs) turns[threadIdx.x] = turn_of(rope, planned.position, rope.frequencies[threadIdx.x]);
   const float* prefetched = warp == 0 ? p.op.query_norm : warp == 1 ? p.op.key_norm : nullptr;
   if (prefetched != nullptr)
     prefetch_together(reinterpret_cast<const std::byte*>(prefetched), 4 * shape.head_size, lane);
@@ -131,58 +131,14 @@ __global__ void __launch_bounds__(kWarps * 32)
   }
 }
 
-// A block merges 64 values of one head of one row. Its 16 groups of 16 threads take the splits in turn.
-__global__ void __launch_bounds__(kWarps * 32) merge_kernel(const AttentionParams p, uint64_t* stamp) {
-  constexpr int kGroups = kWarps * 2;
-  __shared__ __align__(16) float group_outputs[kGroups][kPanelColumns];
-  __shared__ float2 group_sums[kGroups];
-  let_next_kernel_start();
-  const bool is_live = blockIdx.x < p.plan.counts->num_split_rows;
-  const SplitRow split = is_live ? p.lists.split_rows[blockIdx.x] : SplitRow{};
-  const int head = blockIdx.y / (p.page.padded_head / kPanelColumns);
-  const float sink = p.op.sinks != nullptr ? p.op.sinks[head] * kLog2E : -INFINITY;
-  wait_for_inputs(stamp);
-  if (!is_live) return;
-  const int first_column = blockIdx.y % (p.page.padded_head / kPanelColumns) * kPanelColumns;
-  const int group = threadIdx.x / 16;
-  const int column = first_column + threadIdx.x;
-  const bool writes = threadIdx.x < kPanelColumns && column < p.op.shape.head_size;
-  const __half gate = writes && p.op.shape.gated ? p.gate(split.row, head)[column] : __half{};
-
-  float4 output{};
-  float highest = kNoScore;
-  float sum = 0;
-#pragma unroll 4
-  for (int i = group; i < split.num_splits; i += kGroups) {
-    const size_t partial = (split.first_partial + i) * p.op.shape.num_heads + head;
-    const float2 stats = p.scratch.partial_sums[partial];
-    const auto part =
-        load<float4>(p.scratch.partials + partial * p.page.padded_head + first_column + threadIdx.x % 16 * 4);
-    const float best = fmaxf(highest, stats.x);
-    const float kept = fast_exp2(highest - best);
-    const float added = fast_exp2(stats.x - best);
-    output = {fmaf(part.x, added, output.x * kept), fmaf(part.y, added, output.y * kept),
-              fmaf(part.z, added, output.z * kept), fmaf(part.w, added, output.w * kept)};
-    sum = fmaf(stats.y, added, sum * kept);
-    highest = best;
-  }
-  store(&group_outputs[group][threadIdx.x % 16 * 4], output);
-  if (threadIdx.x % 16 == 0) group_sums[group] = {highest, sum};
-  __syncthreads();
-  if (!writes) return;
-
-#pragma unroll
-  for (const float2 stats : group_sums) highest = fmaxf(highest, stats.x);
-  highest = fmaxf(highest, sink);
-  float value = 0;
-  sum = fast_exp2(sink - highest);
-#pragma unroll
-  for (int i = 0; i < kGroups; ++i) {
-    const float weight = fast_exp2(group_sums[i].x - highest);
-    value = fmaf(group_outputs[i][threadIdx.x], weight, value);
-    sum = fmaf(group_sums[i].y, weight, sum);
-  }
-  p.output(split.row, head)[column] = to_half(value / sum * (p.op.shape.gated ? sigmoid(__half2float(gate)) : 1));
+void launch_merge(StepContext& step, AttentionParams params) {
+  // Unused shared memory keeps one row's few blocks on multiprocessors of their own.
+  constexpr int kSpacingBytes = 200 * 1024;
+  const bool is_spaced = step.sizes.num_rows == 1 && step.queue->target().is_hopper;
+  params.max_merge_bits = step.sizes.num_rows > kInvariantRows ? 1 : 3;
+  const int num_threads = params.op.shape.num_heads * params.page.padded_head / 4 << params.max_merge_bits;
+  const dim3 blocks(step.sizes.num_split_rows, ceil_div(num_threads, kMergeThreads));
+  step.queue->launch("attention merge", merge_kernel, {blocks, kMergeThreads, is_spaced ? kSpacingBytes : 0}, params);
 }
 
 template <int kHead>
@@ -202,9 +158,40 @@ void launch_flash(StepContext& step, AttentionParams params) {
     const unsigned num_blocks = 2 / geometry.head_tiles() * step.queue->num_multiprocessors();
     step.queue->launch("attention decode", flash_kernel<kHead, true>,
                        {num_blocks, geometry.num_threads(), params.slots.shared_bytes}, params);
-    const dim3 blocks(step.sizes.num_split_rows, shape.num_heads * (kHead / kPanelColumns));
-    step.queue->launch("attention merge", merge_kernel, {blocks, kWarps * 32}, params);
+    launch_merge(step, params);
   }
+}
+
+template <int kHead, int kQueries>
+void launch_decode_kernel(StepContext& step, const AttentionParams& params) {
+  const AttentionShape& shape = params.op.shape;
+  const int num_blocks = std::max(1, step.queue->num_multiprocessors() / shape.num_kv_heads);
+  const dim3 blocks(shape.num_kv_heads, std::min(num_blocks, max_partial_rows(step.limits, shape)));
+  step.queue->launch("attention decode", decode_kernel<kHead, kQueries>,
+                     {blocks, kDecodeThreads + 32, sizeof(DecodeShared<kHead, kQueries>)}, params);
+}
+
+template <int kHead>
+void launch_decode(StepContext& step, const AttentionParams& params) {
+  const AttentionOp& op = params.op;
+  if (op.window == 0) {
+    step.chain->prefetch_for_attention({.pages = op.pages,
+                                        .page_table = step.plan.pages,
+                                        .item = params.lists.short_items,
+                                        .tiles_per_page = 2 * op.shape.num_kv_heads,
+                                        .tile_bytes = params.page.key_tile_bytes,
+                                        .tiles_per_block = step.tuning.prefetched_tiles,
+                                        .norms = {op.query_norm, op.key_norm},
+                                        .head_size = op.shape.head_size});
+  }
+  // With few queries, there is room for more tiles.
+  const int num_rows = step.sizes.num_rows;
+  if (num_rows <= DecodeShared<kHead, kFewQueries>::kRows && num_rows * params.group <= kFewQueries) {
+    launch_decode_kernel<kHead, kFewQueries>(step, params);
+  } else {
+    launch_decode_kernel<kHead, kShortAttentionRows>(step, params);
+  }
+  launch_merge(step, params);
 }
 
 AttentionParams make_params(const StepContext& step, AttentionOp op) {
@@ -221,6 +208,9 @@ AttentionParams make_params(const StepContext& step, AttentionOp op) {
           .spilled_pages = step.spilled_pages,
           .num_ring_pages = is_ring ? ring_pages(shape) : 0,
           .num_mixed_values = num_mixed_values(shape),
+          .group = shape.num_heads / shape.num_kv_heads,
+          .inverse_group = static_cast<float>(shape.num_kv_heads) / static_cast<float>(shape.num_heads),
+          .pair_bits = static_cast<int>(std::bit_width(std::max(op.rope.num_pairs, 1) - 1U)),
           .page = lay_out_page(shape)};
 }
 
@@ -247,6 +237,11 @@ void launch_attention(StepContext& step, const AttentionOp& op) {
   const AttentionParams params = make_params(step, op);
   const int padded_head = params.page.padded_head;
   const bool attends = op.input.data != nullptr;
+  if (attends && step.sizes.num_rows <= kInvariantRows && suits_decode_kernel(op.shape, step.queue->target())) {
+    return (padded_head == 64    ? launch_decode<64>
+            : padded_head == 128 ? launch_decode<128>
+                                 : launch_decode<256>)(step, params);
+  }
   if (op.shape.ring_window > 0 && attends && !op.reads_only && step.sizes.num_spill_copies > 0) {
     const dim3 blocks(step.sizes.num_spill_copies, ceil_div(params.page.page_bytes, kSpillBlockBytes));
     step.queue->launch("attention spill", spill_kernel, {blocks, kWarps * 32}, params);

@@ -7,6 +7,9 @@
 
 namespace outrider::kernels::cuda {
 
+// Whether the decode kernel can take this shape's short runs. The flash kernel takes any.
+bool suits_decode_kernel(const AttentionShape& shape, Target target);
+
 // The most that a step within the limits can need.
 int max_partial_rows(const StepLimits& limits, const AttentionShape& shape);
 
@@ -15,6 +18,7 @@ AttentionLists carve_attention_lists(const StepLimits& limits,
                                      std::initializer_list<std::optional<AttentionShape>> shapes, Carver& carver);
 
 // Comes after the plan's rows are written.
-void plan_attention(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors, const StepPlan& plan);
+void plan_attention(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors, Target target,
+                    const StepPlan& plan);
 
 }  // namespace outrider::kernels::cuda

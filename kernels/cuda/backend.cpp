@@ -51,11 +51,12 @@ void carve_workspace(StepContext& step, int num_multiprocessors, Carver& carver)
   const StepLimits& limits = step.limits;
   step.plan = carve_step_plan(limits, carver);
   step.slot_tokens = carver.take<TokenId>(static_cast<size_t>(limits.max_runs) * kSlotTokens);
-  step.partial_sums =
-      carver.take<float4>(product_partial_vectors(std::max(limits.max_rows, limits.max_outputs), num_multiprocessors));
-  step.product_arrivals = carver.take<uint32_t>(size_t{4} * num_multiprocessors * kBandStrips);
+  step.part_mail =
+      carver.take<uint4>(product_mail_vectors(std::max(limits.max_rows, limits.max_outputs), num_multiprocessors));
   step.router_counters = carver.take<uint32_t>(num_router_counters(limits));
+  step.delta_counters = carver.take<uint32_t>(num_delta_counters(limits));
   step.spilled_pages = carver.take<std::byte>(spilled_pages_bytes(limits));
+  step.chain_sums = carver.take<float>(kMaxChainWidth);
   step.chain_counters = carver.take<uint32_t>(2);
   step.chain_mailboxes = carver.take<std::byte>(size_t{2} * kMailboxBytes);
   step.scratch = carver.take<std::byte>(
@@ -207,7 +208,7 @@ class CudaBackend final : public CudaSizes<Backend>, public LastingState {
     choose_device();
     PlanStaging& staging = plan_stagings_[num_steps_++ % plan_stagings_.size()];
     check(cudaEventSynchronize(staging.copied.get()), "running a step");
-    write_step_plan(layout, step_.limits, properties_.multiProcessorCount, staging.plan);
+    write_step_plan(layout, step_.limits, properties_.multiProcessorCount, queue_.target(), staging.plan);
     const auto* end = reinterpret_cast<const std::byte*>(staging.plan.pages + layout.pages.size());
     launch_copy(queue_, step_.plan.counts, staging.bytes.get(), end - staging.bytes.get());
     queue_.fence();  // kernels read the plan before they wait for their inputs

@@ -12,19 +12,6 @@ constexpr int kMaxWorkBytes = 64 << 10;
 constexpr int kMaxBlockStrips = kChainThreads / kStripPairs;
 constexpr int kMailAlignmentBytes = 128;
 
-// Under MPS, another process can keep some of a chain's blocks from starting while the rest wait for them. A driver
-// that can say whether MPS is on also takes a kernel's parameters of more than 4 KiB.
-bool driver_suits_chains() {
-  int version = 0;
-  check(cudaDriverGetVersion(&version), "reading the driver's version");
-  if (version < 12030) return false;
-  int device = 0;
-  int is_shared = 0;
-  check(cudaGetDevice(&device), "reading the device's properties");
-  check(cudaDeviceGetAttribute(&is_shared, cudaDevAttrMpsEnabled, device), "reading the device's properties");
-  return is_shared == 0;
-}
-
 ChainSegment whole_segment(const ProductSegment& product) {
   return {.product = product,
           .num_strips = ceil_div(product.weights.num_rows, kStripRows),
@@ -87,8 +74,6 @@ int mail_bytes(int num_values, bool is_float) {
 }
 
 }  // namespace
-
-Chain::Chain(StepContext& step) : step_(step), has_driver_(driver_suits_chains()) {}
 
 bool Chain::try_add_product(const MatrixSpec& spec, const ProductParams& params, KernelWork work) {
   if (!is_wanted() || params.num_rows != 1) return false;
@@ -195,13 +180,20 @@ bool Chain::try_add_experts(const ExpertsOp& op, const ExpertProduct& gate_up, c
   params_.routing = {shape.num_experts, shape.num_used, num_choices};
   params_.residual = op.stream.residual;
   params_.width = shape.width;
+  const int guess_mail = has_room_for({use.num_phases + 1, use.num_segments + 1, use.num_norms, 0,
+                                       use.mail_bytes + mail_bytes(shape.num_experts + 1, true)})
+                             ? try_insert_guess()
+                             : kNoMail;
   params_.expert_scales[use_.num_phases] = op.expert_scales;
   last().output = nullptr;  // the logits are scratch
-  append({.kind = PhaseKind::kGateUp, .input_mail = mail_last_result(), .choice_stride = choice_stride}, firsts,
-         work_bytes[0], {nullptr, num_hidden}, describe_product(gate_up.routed->spec()),
+  append({.kind = PhaseKind::kGateUp,
+          .input_mail = mail_last_result(),
+          .guess_mail = guess_mail,
+          .choice_stride = choice_stride},
+         firsts, work_bytes[0], {nullptr, num_hidden}, describe_product(gate_up.routed->spec()),
          expert_work(gate_up, shape, 1));
   const bool adds = only_adds(op.stream);
-  float* sums = adds ? op.stream.residual : reinterpret_cast<float*>(step_.partial_sums);
+  float* sums = adds ? op.stream.residual : step_.chain_sums;
   supersede(sums);
   append({.kind = PhaseKind::kDown,
           .input_mail = mail_last_result(),
@@ -214,8 +206,33 @@ bool Chain::try_add_experts(const ExpertsOp& op, const ExpertProduct& gate_up, c
   return true;
 }
 
+int Chain::try_insert_guess() {
+  using enum PhaseKind;
+  constexpr std::array kLayer{kNorm, kProduct, kDelta, kProduct, kNorm, kProduct};
+  if (step_.tuning.guesses == 0 || use_.num_phases < std::ssize(kLayer)) return kNoMail;
+  const std::span layer = std::span(params_.phases, use_.num_phases).last(kLayer.size());
+  if (!std::ranges::equal(layer, kLayer, {}, &ChainPhase::kind) || last().num_segments != 1) return kNoMail;
+  ChainPhase* delta = &layer[2];
+  ChainSegment router = params_.segments[last().first];
+  const int num_heads = params_.deltas[delta->first].shape.num_value_heads;
+  router.first_block = step_.queue->num_multiprocessors() - router.num_blocks;
+  if (router.first_block < num_heads) return kNoMail;
+
+  const ChainPhase guess{.kind = kGuess,
+                         .output_mail = use_.mail_bytes,
+                         .guess_norm = layer[4].first,
+                         .first = use_.num_segments,
+                         .num_segments = 1};
+  use_.mail_bytes += mail_bytes(result_.num_values, /*is_float=*/true);
+  params_.segments[use_.num_segments++] = router;
+  std::shift_right(delta, params_.phases + ++use_.num_phases, 1);
+  *delta = guess;
+  profile_.insert(profile_.begin() + (delta - params_.phases), {.name = "guess experts, chained"});
+  return guess.output_mail;
+}
+
 bool Chain::is_wanted() const {
-  return step_.sizes.num_rows == 1 && step_.queue->target().is_hopper && has_driver_ && step_.tuning.chains != 0;
+  return step_.sizes.num_rows == 1 && step_.queue->lets_blocks_wait() && step_.tuning.chains != 0;
 }
 
 bool Chain::has_room_for(Use more) const {
@@ -277,12 +294,16 @@ void Chain::launch() {
   params_.work_offset = round_up<int>(kChainRecordBytes + params_.width * sizeof(float), 128);
   params_.slots_offset = round_up(params_.work_offset + work_bytes_, 128);
   params_.ring_bytes = (queue.max_shared_bytes() - params_.slots_offset) / 128 * 128;
-  params_.num_copies = std::clamp(step_.tuning.chain_copies, 1, kMaxChainSlots);
+  const Tuning& tuning = step_.tuning;
+  params_.num_copies =
+      std::clamp(params_.routing.num_experts > 0 ? tuning.routed_chain_copies : tuning.chain_copies, 1, kMaxChainSlots);
   params_.run = step_.plan.short_runs;
   params_.counters = step_.chain_counters;
   params_.mailboxes = step_.chain_mailboxes;
   queue.note_phases(std::move(profile_));
-  queue.launch("chain", chain_kernel(),
+  const bool has_usual_formats = std::ranges::all_of(
+      params_.segments, is_usual, [](const ChainSegment& segment) { return segment.product.weights.format; });
+  queue.launch("chain", chain_kernel(has_usual_formats),
                {static_cast<unsigned>(queue.num_multiprocessors()), kChainThreads + 32,
                 params_.slots_offset + params_.ring_bytes},
                params_);

@@ -13,10 +13,10 @@
 
 namespace outrider::kernels::cuda {
 
-// Each method returns false if the caller must launch the op's own kernels.
+// Each try_add method returns false if the caller must launch the op's own kernels.
 class Chain {
  public:
-  explicit Chain(StepContext& step);
+  explicit Chain(StepContext& step) : step_(step) {}
 
   // `params` are what the product kernel would get.
   [[nodiscard]] bool try_add_product(const MatrixSpec& spec, const ProductParams& params, KernelWork work);
@@ -24,6 +24,9 @@ class Chain {
   [[nodiscard]] bool try_add_delta_net(const DeltaNetOp& op, KernelWork work);
   // All of the op that follows the router's product.
   [[nodiscard]] bool try_add_experts(const ExpertsOp& op, const ExpertProduct& gate_up, const ExpertProduct& down);
+
+  // For the op that is about to end the chain, if one is open.
+  void prefetch_for_attention(const AttentionPrefetch& prefetch) { params_.attention = prefetch; }
 
  private:
   // What an open chain has taken of each of its limits.
@@ -56,10 +59,11 @@ class Chain {
   void supersede(const void* buffer);
   void append(ChainPhase phase, std::span<const ChainSegment> segments, int work_bytes, Result result,
               const std::string& name, KernelWork work);
+  // Returns its mail, or kNoMail if the router's product does not follow a delta-net layer.
+  [[nodiscard]] int try_insert_guess();
   void launch();
 
   StepContext& step_;
-  bool has_driver_;
   ChainParams params_;
   Use use_;
   Result result_;

@@ -16,6 +16,7 @@ class ChainRunner : ChainProducts {
  public:
   using ChainProducts::ChainProducts;
 
+  template <bool kUsualFormats>
   __device__ __forceinline__ void run(uint64_t* stamp) {
     wait_for_inputs(stamp);
     for (int column = threadIdx.x * 4; column < p_.width; column += kChainThreads * 4) {
@@ -38,7 +39,11 @@ class ChainRunner : ChainProducts {
       } else if (phase.kind == PhaseKind::kDelta) {
         delta(phase);
       } else {
-        multiply(index);
+        if (phase.kind == PhaseKind::kGuess) {
+          if (records_.works[index].num_strips == 0) continue;
+          norm_for_guess(p_.norms[phase.guess_norm]);
+        }
+        multiply<kUsualFormats>(index);
       }
       if (index == 0) wait_for_copies();
       if (index == 0 || needs_barrier_after(index)) sync_first_threads<kChainThreads>();
@@ -89,6 +94,23 @@ class ChainRunner : ChainProducts {
     if (stream.normed.data != nullptr) normed.write_halves(static_cast<__half*>(stream.normed.data), width);
   }
 
+  // The residual has not changed since the last norm, so that one's sums of squares serve.
+  __device__ __forceinline__ void norm_for_guess(const Stream& stream) const {
+    const float scale = norm_scale(records_.norm_scratch[1], p_.width, stream.epsilon);
+    for (int column = threadIdx.x * 8; column < p_.width; column += kChainThreads * 8) {
+      float4 weights[2];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) weights[i] = load<float4>(stream.norm_weight + column + 4 * i);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const auto v = load<float4>(residual() + column + 4 * i);
+        const float4 w = weights[i];
+        store(inputs() + column + 4 * i, uint2{pack_halves(v.x * scale * w.x, v.y * scale * w.y),
+                                               pack_halves(v.z * scale * w.z, v.w * scale * w.w)});
+      }
+    }
+  }
+
   template <int kVectors>
   __device__ __forceinline__ RowShare<kVectors> receive_row(const float* values) const {
     RowShare<kVectors> row;
@@ -126,7 +148,7 @@ class ChainRunner : ChainProducts {
                       .num_accepted_drafts = records_.run.num_accepted_drafts};
     const DeltaHead head(op, run, blockIdx.x);
     DeltaMatrix matrix;
-    head.read_matrix(matrix, [vectors = state() + threadIdx.x](int i) { return vectors[i]; });
+    head.read_matrix(matrix, [vectors = state() + held_share()](int i) { return vectors[i]; });
     const auto await_inputs = [&] {
       receive_head(op.shape, head, mail<__half>(phase.input_mail), row);
       leave_slots();
@@ -183,11 +205,11 @@ __device__ __forceinline__ void set_up(const ChainParams& params, std::byte* sha
   let_next_kernel_start();
   if (threadIdx.x < records.params.num_phases && records.params.phases[threadIdx.x].num_segments > 0) {
     records.works[threadIdx.x] = ChainBlock(shared).plan_work(records.params.phases[threadIdx.x]);
-  } else if (const int slot = threadIdx.x - 32; slot >= 0 && slot < kMaxChainSlots) {
+  } else if (const int slot = threadIdx.x - 64; slot >= 0 && slot < kMaxChainSlots) {
     barrier_init(shared_address(records.slot_barriers + 2 * slot), 1);
     barrier_init(shared_address(records.slot_barriers + 2 * slot + 1), kGroupWarps);
     fence_async_shared();
-  } else if (const int phase = threadIdx.x - 64; phase >= 0 && phase < kMaxChainPhases) {
+  } else if (const int phase = threadIdx.x - 96; phase >= 0 && phase < kMaxChainPhases) {
     barrier_init(shared_address(records.route_barriers + phase), 1);
   }
   __syncthreads();
@@ -195,6 +217,7 @@ __device__ __forceinline__ void set_up(const ChainParams& params, std::byte* sha
 
 #endif
 
+template <bool kUsualFormats>
 __global__ void __launch_bounds__(kChainThreads + 32, 1)
     run_chain(const __grid_constant__ ChainParams params, uint64_t* stamp) {
 #if OUTRIDER_HOPPER
@@ -202,7 +225,7 @@ __global__ void __launch_bounds__(kChainThreads + 32, 1)
   const EndStamp end_stamp(stamp == nullptr ? nullptr : stamp + (params.num_phases - 1) * kStampWords);
   set_up(params, chain_shared);
   if (threadIdx.x < kChainThreads) {
-    ChainRunner(chain_shared).run(stamp);
+    ChainRunner(chain_shared).run<kUsualFormats>(stamp);
   } else {
     ChainFetcher(chain_shared).run();
   }
@@ -211,6 +234,6 @@ __global__ void __launch_bounds__(kChainThreads + 32, 1)
 
 }  // namespace
 
-ChainKernel chain_kernel() { return run_chain; }
+ChainKernel chain_kernel(bool has_usual_formats) { return has_usual_formats ? run_chain<true> : run_chain<false>; }
 
 }  // namespace outrider::kernels::cuda

@@ -15,8 +15,8 @@ inline constexpr int kMailboxBytes = 640 << 10;  // of one launch
 inline constexpr int kChainDeltaRowOffset = 2048;
 inline constexpr int kMinChainDeltaBytes = 16 << 10;
 
-inline constexpr int kMaxChainPhases = 32;
-inline constexpr int kMaxChainSegments = 40;
+inline constexpr int kMaxChainPhases = 36;
+inline constexpr int kMaxChainSegments = 44;
 inline constexpr int kMaxChainNorms = 9;
 inline constexpr int kMaxChainDeltas = 3;
 
@@ -28,6 +28,7 @@ enum class PhaseKind : int32_t {
   kDown,
   kNorm,  // leaves its result in shared memory, as the next phase's input
   kDelta,
+  kGuess,  // the router's product on the residual as it is before the mixer, by blocks that kDelta leaves idle
 };
 
 // Blocks share out a segment's strips. For kGateUp's routed experts, each choice has that many blocks.
@@ -47,6 +48,8 @@ struct ChainPhase {
   PhaseKind kind = PhaseKind::kProduct;
   int input_mail = kNoMail;  // offsets into the mailbox
   int output_mail = kNoMail;
+  int guess_mail = kNoMail;  // kGateUp: the logits of its kGuess
+  int guess_norm = 0;        // kGuess: the norm that the router's real input will have
   int first = 0;             // its first segment, or its norm, or its delta-net op
   int num_segments = 0;      // for experts, the routed ones and perhaps the shared one
   int choice_stride = 0;     // for experts: values from one choice's mail to the next, in whole spans
@@ -65,6 +68,19 @@ struct ChainRouting {
   int pairs_per_row = 0;
 };
 
+// What the attention op after a chain reads first. It comes to the L2 cache once the chain has asked for its own
+// weights.
+struct AttentionPrefetch {
+  PoolView pages;
+  const int32_t* page_table = nullptr;
+  const AttentionItem* item = nullptr;  // any of the run's
+  int tiles_per_page = 0;
+  int tile_bytes = 0;
+  int tiles_per_block = 0;  // 0 if there is no such op
+  const float* norms[2] = {};
+  int head_size = 0;
+};
+
 struct alignas(16) ChainParams {
   int num_phases = 0;
   int ring_bytes = 0;
@@ -78,6 +94,7 @@ struct alignas(16) ChainParams {
   uint32_t* counters = nullptr;    // two, which wrap
   std::byte* mailboxes = nullptr;  // two, which launches use in turn
   ChainRouting routing;
+  AttentionPrefetch attention;
   ChainPhase phases[kMaxChainPhases];
   const float* expert_scales[kMaxChainPhases] = {};  // of a kGateUp phase
   ChainSegment segments[kMaxChainSegments];
@@ -86,7 +103,7 @@ struct alignas(16) ChainParams {
 };
 
 // The kernel's own records.
-inline constexpr int kChainRecordBytes = sizeof(ChainParams) + 3072;
+inline constexpr int kChainRecordBytes = sizeof(ChainParams) + 3456;
 
 // Of the work area: the inputs, and then each task's sums.
 __host__ __device__ constexpr int chain_input_bytes(int num_spans) { return num_spans * kSpanColumns * sizeof(__half); }
@@ -100,6 +117,6 @@ __host__ __device__ constexpr int chain_delta_offset(const DeltaNetShape& shape)
 }
 
 using ChainKernel = void (*)(ChainParams, uint64_t*);
-ChainKernel chain_kernel();
+ChainKernel chain_kernel(bool has_usual_formats);
 
 }  // namespace outrider::kernels::cuda

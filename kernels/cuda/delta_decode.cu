@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kDeltaThreads, 2)
   const RunPlan run = p.plan.short_runs[blockIdx.y];
   const DeltaHead head(p.op, run, blockIdx.x);
   DeltaMatrix matrix;
-  head.load_matrix(matrix, threadIdx.x);
+  head.load_matrix(matrix, held_share());
   decode_head<kMaxShortRunRows>(
       p.op, run, head, matrix, shared, [&] { wait_for_inputs(stamp); }, [] {});
 }

@@ -1,6 +1,7 @@
 // The ops that only drafters use. Drafts stay on the device, where the next pass and the verification read them.
 #include <algorithm>
 
+#include "kernels/cuda/device/copies.cuh"
 #include "kernels/cuda/device/drawing.cuh"
 #include "kernels/cuda/device/embedding.cuh"
 #include "kernels/cuda/launchers.h"
@@ -131,7 +132,7 @@ __global__ void __launch_bounds__(kSliceThreads) slice_kernel(const DraftParams 
   if (is_live) find_slice_best(p.logits(), p.vocab_size, p.slice_best());
 }
 
-__device__ float predicted_confidence(const DraftParams& p) {
+__device__ float predicted_confidence(const DraftParams& p, float bias) {
   __shared__ float scratch[kRankThreads / 32];
   float sum = 0;
 #pragma unroll 4
@@ -139,7 +140,7 @@ __device__ float predicted_confidence(const DraftParams& p) {
     const __half input = i < p.width ? p.scratch.hidden[p.row() * p.width + i] : p.markov_row()[i - p.width];
     sum = fmaf(p.op.confidence_weight[i], __half2float(input), sum);
   }
-  return sigmoid(block_sum(sum, scratch) + (p.op.confidence_bias == nullptr ? 0 : *p.op.confidence_bias));
+  return sigmoid(block_sum(sum, scratch) + bias);
 }
 
 __device__ float softmax_confidence(const DraftParams& p, const RowRanker& ranker, int chosen) {
@@ -161,13 +162,18 @@ __global__ void __launch_bounds__(kRankThreads) choose_kernel(const DraftParams 
     settings.draw += index - 1;
     settings.slot = p.plan.short_runs[blockIdx.x].slot;
   }
+  if (p.op.confidence_weight != nullptr && threadIdx.x / 32 == 1) {
+    prefetch_together(reinterpret_cast<const std::byte*>(p.op.confidence_weight), (p.width + p.rank) * sizeof(float),
+                      threadIdx.x % 32);
+  }
+  const float bias = p.op.confidence_bias == nullptr ? 0 : *p.op.confidence_bias;
   wait_for_inputs(stamp);
   if (!is_live) return;
 
   const RowRanker ranker(p.logits(), p.vocab_size, p.slice_best(), *reinterpret_cast<RankShared*>(rank_shared));
   const int chosen = draw(ranker, p.vocab_size, settings, p.op.token_ids);
   const float confidence =
-      p.op.confidence_weight != nullptr ? predicted_confidence(p) : softmax_confidence(p, ranker, chosen);
+      p.op.confidence_weight != nullptr ? predicted_confidence(p, bias) : softmax_confidence(p, ranker, chosen);
   if (threadIdx.x > 0) return;
   const TokenId token = p.op.token_ids == nullptr ? chosen : p.op.token_ids[chosen];
   p.slot_tokens[settings.slot * kSlotTokens + index] = token;

@@ -16,11 +16,13 @@ constexpr int kSpareTiles = 1024;  // products read an entry for each block past
 
 int pairs_per_row(const ExpertsShape& shape) { return shape.num_used + (shape.shared_width > 0 ? 1 : 0); }
 int hidden_stride(const ExpertsShape& shape) { return std::max(shape.expert_width, shape.shared_width); }
+// Lists are copied in whole vectors.
+int list_capacity(const StepLimits& limits) { return round_up(limits.max_rows, 4); }
 
 struct Scratch {
   float* logits;    // [rows][experts + 1]
   float* weights;   // [pairs]
-  ExpertWork work;  // expert e's pairs start at e * max_rows
+  ExpertWork work;  // expert e's pairs start at e * list_capacity
   __half* hidden;   // [pairs][hidden_stride]
   __half* outputs;  // [pairs][width]
 };
@@ -29,12 +31,14 @@ Scratch carve(const StepLimits& limits, Carver& carver) {
   const ExpertsShape& shape = *limits.experts;
   const size_t num_lists = shape.num_experts + 1;
   const size_t num_pairs = static_cast<size_t>(limits.max_rows) * pairs_per_row(shape);
+  const size_t num_tiles = num_pairs / kMinTileRows + num_lists + kSpareTiles;
   return {.logits = carver.take<float>(limits.max_rows * num_lists),
           .weights = carver.take<float>(num_pairs),
           .work = {.num_tiles = carver.take<int>(1),
-                   .tiles = carver.take<ExpertTile>(num_pairs / kMinTileRows + num_lists + kSpareTiles),
-                   .pairs = carver.take<int>(limits.max_rows * num_lists),
-                   .rows = carver.take<int>(limits.max_rows * num_lists)},
+                   .tiles = carver.take<ExpertTile>(num_tiles),
+                   .pairs = carver.take<int>(list_capacity(limits) * num_lists),
+                   .rows = carver.take<int>(list_capacity(limits) * num_lists),
+                   .num_gated = carver.take<uint32_t>(num_tiles)},
           .hidden = carver.take<__half>(num_pairs * hidden_stride(shape)),
           .outputs = carver.take<__half>(num_pairs * shape.width)};
 }
@@ -96,10 +100,11 @@ __global__ void __launch_bounds__(kRouterThreads) route_kernel(const RouteParams
     const int num_pairs = is_alone ? own_counters[expert] : atomicExch(p.counters + expert, 0);
     if (num_pairs == 0) continue;
     const bool is_shared = expert == p.router.num_experts;
-    ExpertTile* tile = p.scratch.work.tiles + atomicAdd(&num_tiles, ceil_div(num_pairs, p.tile_rows));
+    int tile = atomicAdd(&num_tiles, ceil_div(num_pairs, p.tile_rows));
     for (int first = 0; first < num_pairs; first += p.tile_rows) {
-      *tile++ = {is_shared ? 0 : expert, is_shared ? 1 : 0, expert * p.list_capacity + first,
-                 min(p.tile_rows, num_pairs - first)};
+      p.scratch.work.num_gated[tile] = 0;
+      p.scratch.work.tiles[tile++] = {is_shared ? 0 : expert, is_shared ? 1 : 0, expert * p.list_capacity + first,
+                                      min(p.tile_rows, num_pairs - first)};
     }
   }
   __syncthreads();
@@ -142,12 +147,11 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
   step.queue->launch(
       "route", shape.num_experts <= 256 ? route_kernel<8> : route_kernel<16>,
       {static_cast<unsigned>(ceil_div(num_rows, kRouterWarps)), kRouterThreads},
-      RouteParams{step.plan.counts, scratch, step.router_counters, router, step.limits.max_rows, tile_rows});
+      RouteParams{step.plan.counts, scratch, step.router_counters, router, list_capacity(step.limits), tile_rows});
   if (op.adapters != nullptr) {
     launch_adapted_experts(step, *op.adapters, gate_up, down, scratch.work, tile_rows);
   } else {
-    launch_expert_product(step, gate_up, scratch.work, tile_rows);
-    launch_expert_product(step, down, scratch.work, tile_rows);
+    launch_expert_products(step, gate_up, down, scratch.work, tile_rows);
   }
   launch_norm(step, op.stream, shape.width, {{scratch.outputs, scratch.weights, pairs_per_row(shape)}});
 }

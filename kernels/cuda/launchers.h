@@ -27,10 +27,11 @@ struct StepContext {
   TokenId* slot_tokens = nullptr;  // [max_runs][kSlotTokens]
   std::byte* scratch = nullptr;
   // These are not scratch: each is zero between kernels, or is used while another op's scratch is live.
-  float4* partial_sums = nullptr;
-  uint32_t* product_arrivals = nullptr;
+  uint4* part_mail = nullptr;
   uint32_t* router_counters = nullptr;
+  uint32_t* delta_counters = nullptr;
   std::byte* spilled_pages = nullptr;
+  float* chain_sums = nullptr;
   uint32_t* chain_counters = nullptr;
   std::byte* chain_mailboxes = nullptr;
 };
@@ -46,7 +47,7 @@ struct ProductOutput {
   int first_column = 0;
 };
 
-size_t product_partial_vectors(int max_rows, int num_multiprocessors);
+size_t product_mail_vectors(int max_rows, int num_multiprocessors);
 void launch_product(StepContext& step, const Matrix& matrix, const float* bias, const void* input, int num_rows,
                     const ProductOutput& output);
 
@@ -71,6 +72,9 @@ std::string describe_product(const MatrixSpec& spec);
 
 int expert_tile_rows(int num_rows, const ExpertsShape& shape, Target target);
 void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows);
+// Both, in one launch where that is faster.
+void launch_expert_products(StepContext& step, const ExpertProduct& gate_up, const ExpertProduct& down,
+                            const ExpertWork& work, int tile_rows);
 
 // stream.cu
 struct ExpertSum {
@@ -121,6 +125,7 @@ void launch_attention(StepContext& step, const AttentionOp& op);
 size_t delta_slot_bytes(const DeltaNetShape& shape);
 std::vector<StateRange> delta_lasting_ranges(const DeltaNetShape& shape);
 size_t delta_scratch_bytes(const StepLimits& limits);
+size_t num_delta_counters(const StepLimits& limits);
 void launch_delta_decode(StepContext& step, const DeltaNetOp& op);
 void launch_delta_prefill(StepContext& step, const DeltaNetOp& op);
 

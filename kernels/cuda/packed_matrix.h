@@ -38,6 +38,11 @@ enum class WeightFormat : int32_t {
   kWideTable4,  // with scales in FP16
 };
 
+// Those of a Q4_K_M file. On Hopper, products have a second kernel for these alone, whose shorter code starts sooner.
+constexpr bool is_usual(WeightFormat format) {
+  return format == WeightFormat::kQ4_K || format == WeightFormat::kQ6_K || format == WeightFormat::kHalf;
+}
+
 constexpr WeightFormat format_of(DType type) {
   switch (type) {
     case DType::kQ4_K:

@@ -12,7 +12,7 @@ namespace {
 
 struct TileKernel {
   int num_rows;
-  ProductKernel (*kernel)();
+  ProductKernel (*kernel)(bool has_usual_formats);
 };
 
 constexpr std::array<TileKernel, 9> kTileKernels{{{8, product_kernel_for<8>},
@@ -26,8 +26,8 @@ constexpr std::array<TileKernel, 9> kTileKernels{{{8, product_kernel_for<8>},
                                                   {256, product_kernel_for<256>}}};
 
 // Of the 228 KiB of an H100's multiprocessor. Light blocks leave some, so that the small kernel after them can already
-// be waiting there.
-constexpr int kPairedSharedBytes = 108 * 1024;
+// be waiting there, and so that the second of a pair still fits if the first was placed behind a small kernel's block.
+constexpr int kPairedSharedBytes = 109 * 1024;
 constexpr int kLightSharedBytes = 200 * 1024;
 constexpr int kHeavySharedBytes = 227 * 1024;
 
@@ -106,19 +106,27 @@ int share_tiles(ProductParams& params, int tile_rows, int max_blocks) {
 }
 
 void launch(Queue& queue, const MatrixSpec& spec, ProductParams& params, int tile_rows, int num_blocks) {
+  const bool has_usual_formats =
+      queue.target().is_hopper && std::ranges::all_of(params.segments, is_usual, [](const ProductSegment& segment) {
+        return segment.weights.format;
+      });
   const ProductGeometry geometry{tile_rows, queue.target()};
   for (const ProductSegment& segment : params.segments) {
     if (segment.weights.num_bands == 0) continue;
     params.slot_bytes = std::max(params.slot_bytes, block_bytes(segment.weights.format));
   }
   const bool is_paired = num_blocks > queue.num_multiprocessors();
+  const bool is_dense = params.experts.tiles == nullptr;
   const int budget_bytes =
       is_paired ? paired_shared_bytes(queue)
                 : std::min(queue.max_shared_bytes(), geometry.is_light() ? kLightSharedBytes : kHeavySharedBytes);
-  params.num_slots = std::min(kMaxWeightSlots, (budget_bytes - geometry.weights_offset()) / params.slot_bytes);
+  params.weights_offset = geometry.weights_offset(is_dense);
+  params.num_slots = std::min(kMaxWeightSlots, (budget_bytes - params.weights_offset) / params.slot_bytes);
   // Taking the whole budget keeps further blocks off the multiprocessor, and so spreads each product evenly.
-  queue.launch(queue.is_profiling() ? describe_product(spec) + ", tile " + std::to_string(tile_rows) : "product",
-               kernel_for_at_least(kTileKernels, tile_rows).kernel(),
+  queue.launch(queue.is_profiling() ? (params.num_down_bands > 0 ? "gate, up and " : "") + describe_product(spec) +
+                                          ", tile " + std::to_string(tile_rows)
+                                    : "product",
+               kernel_for_at_least(kTileKernels, tile_rows).kernel(has_usual_formats),
                {static_cast<unsigned>(num_blocks), geometry.num_threads(), budget_bytes}, params);
 }
 
@@ -174,10 +182,10 @@ ProductSegment pass_segment(const Matrix& matrix, int pass, const float* bias) {
           .bias = bias != nullptr ? bias + pass : nullptr};
 }
 
-size_t product_partial_vectors(int max_rows, int num_multiprocessors) {
+size_t product_mail_vectors(int max_rows, int num_multiprocessors) {
   const int tile_rows = kernel_for_at_least(kTileKernels, std::max(max_rows, 16)).num_rows;
-  // A part for each block and each shared tile. Light blocks may come in twos, and share out up to two rounds.
-  const size_t multiprocessor_rows = std::max(2 * tile_rows, 6 * std::min(tile_rows, 64));
+  // A part for each block. Light blocks may come in twos.
+  const size_t multiprocessor_rows = std::max(tile_rows, 2 * std::min(tile_rows, 64));
   return multiprocessor_rows * num_multiprocessors * kBandRows / 4;
 }
 
@@ -208,8 +216,7 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
     params.num_rows = num_rows;
     params.num_row_tiles = ceil_div(num_rows, tile_rows);
     params.row_tiles_together = std::max(1, (step.tuning.cached_input_mib << 20) / (tile_rows * spec.num_inputs * 2));
-    params.partial_sums = step.partial_sums;
-    params.arrivals = step.product_arrivals;
+    params.part_mail = step.part_mail;
     const bool is_large = packed(matrix).num_bytes() >> 20U >= static_cast<size_t>(step.tuning.paired_matrix_mib);
     const int max_blocks = max_blocks_for(*step.queue, tile_rows, is_large);
     const int num_blocks = share_tiles(params, tile_rows, max_blocks);
@@ -228,28 +235,67 @@ int expert_tile_rows(int num_rows, const ExpertsShape& shape, Target target) {
       .num_rows;
 }
 
-void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows) {
-  const std::array<const Matrix*, 2> matrices{product.routed, product.shared};
-  for (int pass = 0; pass < std::max(num_passes(product.routed), num_passes(product.shared)); ++pass) {
-    ProductParams params{};
-    for (size_t i = 0; i < matrices.size(); ++i) {
-      if (pass < num_passes(matrices[i]))
-        params.segments[i] = pass_segment(*matrices[i], pass, i == 0 ? product.bias : nullptr);
-      if (product.unmixed != nullptr) leave_unmixed(params.segments[i], pass);
-      params.num_bands = std::max(params.num_bands, params.segments[i].weights.num_bands);
-    }
-    params.output = product.unmixed != nullptr ? static_cast<void*>(product.unmixed) : product.output;
-    params.output_stride = product.output_stride * (product.unmixed != nullptr ? 2 : 1);
-    params.experts = work;
-    params.input = product.input;
-    params.input_row_bytes = product.input_stride * static_cast<int>(sizeof(__half));
-    params.input_rows = product.input_rows;
-    const int num_multiprocessors = step.queue->num_multiprocessors();
-    const int max_tiles = step.sizes.num_rows * (step.limits.experts.value().num_used + 1) * params.num_bands;
-    if (pass == 0) step.queue->note_work(expert_work(product, step.limits.experts.value(), step.sizes.num_rows));
-    launch(*step.queue, product.routed->spec(), params, tile_rows,
-           max_blocks_for(*step.queue, tile_rows, max_tiles > num_multiprocessors));
+namespace {
+
+// Returns the number of bands of the larger.
+int set_expert_segments(const ExpertProduct& product, int pass, ProductSegment* segments) {
+  int num_bands = 0;
+  for (const Matrix* matrix : {product.routed, product.shared}) {
+    if (pass < num_passes(matrix))
+      *segments = pass_segment(*matrix, pass, matrix == product.routed ? product.bias : nullptr);
+    if (product.unmixed != nullptr) leave_unmixed(*segments, pass);
+    num_bands = std::max(num_bands, segments++->weights.num_bands);
   }
+  return num_bands;
+}
+
+ProductParams expert_params(const ExpertProduct& product, int pass, const ExpertWork& work) {
+  ProductParams params{};
+  params.num_bands = set_expert_segments(product, pass, params.segments);
+  params.output = product.unmixed != nullptr ? static_cast<void*>(product.unmixed) : product.output;
+  params.output_stride = product.output_stride * (product.unmixed != nullptr ? 2 : 1);
+  params.experts = work;
+  params.input = product.input;
+  params.input_row_bytes = product.input_stride * static_cast<int>(sizeof(__half));
+  params.input_rows = product.input_rows;
+  return params;
+}
+
+int num_expert_blocks(const StepContext& step, const ProductParams& params, int tile_rows) {
+  const int max_tiles = step.sizes.num_rows * (step.limits.experts.value().num_used + 1) * params.num_bands;
+  return max_blocks_for(*step.queue, tile_rows, max_tiles > step.queue->num_multiprocessors());
+}
+
+int num_passes(const ExpertProduct& product) {
+  return std::max(cuda::num_passes(product.routed), cuda::num_passes(product.shared));
+}
+
+}  // namespace
+
+void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows) {
+  step.queue->note_work(expert_work(product, step.limits.experts.value(), step.sizes.num_rows));
+  for (int pass = 0; pass < num_passes(product); ++pass) {
+    ProductParams params = expert_params(product, pass, work);
+    launch(*step.queue, product.routed->spec(), params, tile_rows, num_expert_blocks(step, params, tile_rows));
+  }
+}
+
+void launch_expert_products(StepContext& step, const ExpertProduct& gate_up, const ExpertProduct& down,
+                            const ExpertWork& work, int tile_rows) {
+  if (!step.queue->lets_blocks_wait() || num_passes(gate_up) > 1 || !ProductGeometry{tile_rows}.is_light()) {
+    launch_expert_product(step, gate_up, work, tile_rows);
+    launch_expert_product(step, down, work, tile_rows);
+    return;
+  }
+  ProductParams params = expert_params(gate_up, 0, work);
+  params.num_down_bands = set_expert_segments(down, 0, params.segments + kDownSegment);
+  params.down_output = down.output;
+  params.down_stride = down.output_stride;
+  const ExpertsShape& shape = step.limits.experts.value();
+  const KernelWork first = expert_work(gate_up, shape, step.sizes.num_rows);
+  const KernelWork second = expert_work(down, shape, step.sizes.num_rows);
+  step.queue->note_work({first.num_bytes + second.num_bytes, first.num_flops + second.num_flops});
+  launch(*step.queue, down.routed->spec(), params, tile_rows, num_expert_blocks(step, params, tile_rows));
 }
 
 }  // namespace outrider::kernels::cuda

@@ -40,20 +40,23 @@ struct alignas(16) ExpertTile {
 struct ExpertWork {
   int* num_tiles = nullptr;
   ExpertTile* tiles = nullptr;
-  int* pairs = nullptr;  // row * pairs of a row + choice; also the row of the experts' own buffers
-  int* rows = nullptr;   // of the step, for each entry of `pairs`
+  int* pairs = nullptr;           // row * pairs of a row + choice; also the row of the experts' own buffers
+  int* rows = nullptr;            // of the step, for each entry of `pairs`
+  uint32_t* num_gated = nullptr;  // for each tile: the warps that have stored their part of its hidden rows
 };
 
 // A tile is one band of the weights times up to kRows rows of input. Blocks take tiles in turn. So that none idles in
-// the last round, the first `num_shared_tiles` are laid end to end and dealt out in equal numbers of spans; whichever
-// block finishes a shared tile last adds up its parts, always in the same order.
+// the last round, the first `num_shared_tiles` are laid end to end and dealt out in equal numbers of spans; the block
+// that starts a shared tile adds up its parts. It waits only for the next few blocks, for whom the part comes first.
+// Cards start blocks in order, so that cannot hang even where only a few run at once.
 struct ProductParams {
   CUtensorMap input_map;  // dense only, on Hopper; boxes of one panel
   ProductSegment segments[kMaxMatrixParts];
   int num_bands;  // dense: of all segments together; experts: of the larger segment
   void* output;
   int output_stride;
-  int slot_bytes;  // the ring of weight blocks in shared memory
+  int weights_offset;  // the ring of weight blocks in shared memory
+  int slot_bytes;
   int num_slots;
 
   // Dense.
@@ -62,8 +65,7 @@ struct ProductParams {
   int row_tiles_together;  // tiles run through this many row tiles before the next band, for the L2 cache's sake
   int num_shared_tiles;
   int spans_per_share;
-  float4* partial_sums;  // [blocks + shared tiles][kBandStrips][kRows / 8][32]
-  uint32_t* arrivals;    // [shared tiles][kBandStrips]; zero between launches
+  uint4* part_mail;  // [blocks][kBandStrips][kRows / 8][32]; zero between launches
 
   // Where there is no input_map.
   const __half* input;
@@ -72,9 +74,22 @@ struct ProductParams {
   // Experts.
   ExpertWork experts;     // null for a dense product
   const int* input_rows;  // ExpertWork::rows or ExpertWork::pairs
+
+  // The down product, if it is in the same launch. It has segments kDownSegment and the next, and reads `output`.
+  int num_down_bands;
+  int down_stride;
+  __half* down_output;
 };
 
+inline constexpr int kDownSegment = 2;
+
 inline constexpr int kMaxWeightSlots = 12;
+inline constexpr int kMaxInputStages = 6;
+inline constexpr int kNumDealtPieces = 4;
+inline constexpr int kProductBarrierBytes = 384;
+// A warpgroup's results pass through shared memory this many rows at a time. The padding spreads them over the banks.
+inline constexpr int kStagedRows = 32;
+inline constexpr int kStagedBytes = kStagedRows * (kBandRows + 16);
 
 // How the kernel for tiles of `num_rows` rows is built.
 struct ProductGeometry {
@@ -100,15 +115,25 @@ struct ProductGeometry {
   }
   [[nodiscard]] __host__ __device__ constexpr int panel_bytes() const { return num_rows * 128; }
   [[nodiscard]] __host__ __device__ constexpr int stage_bytes() const { return stage_panels() * panel_bytes(); }
-  // Shared memory holds the input ring, then barriers, then the weight ring.
-  [[nodiscard]] __host__ __device__ constexpr int barriers_offset() const { return num_stages() * stage_bytes(); }
-  [[nodiscard]] __host__ __device__ constexpr int weights_offset() const { return barriers_offset() + 384; }
+  // Shared memory holds the ring of inputs, two buffers of results for each warpgroup, the barriers, an expert
+  // product's ring of pieces, and the ring of weights.
+  [[nodiscard]] __host__ __device__ constexpr bool stages_results() const { return target.is_hopper && !is_light(); }
+  [[nodiscard]] __host__ __device__ constexpr int results_offset() const { return num_stages() * stage_bytes(); }
+  [[nodiscard]] __host__ __device__ constexpr int barriers_offset() const {
+    return results_offset() + (stages_results() ? 4 * kStagedBytes : 0);
+  }
+  [[nodiscard]] constexpr int weights_offset(bool is_dense) const {
+    return barriers_offset() + kProductBarrierBytes + (is_dense ? 0 : kNumDealtPieces * dealt_piece_bytes());
+  }
+  [[nodiscard]] __host__ __device__ constexpr int dealt_piece_bytes() const {
+    return (kBandRows + 2 * num_rows + 8) * 4;
+  }
 };
 
 using ProductKernel = void (*)(ProductParams, uint64_t*);
 
 // Each height is compiled by itself, from product_kernel.cu.in.
 template <int kRows>
-ProductKernel product_kernel_for();
+ProductKernel product_kernel_for(bool has_usual_formats);
 
 }  // namespace outrider::kernels::cuda

@@ -16,6 +16,19 @@ __global__ void stamp_kernel(int /*unused*/, uint64_t* stamp) { wait_for_inputs(
 
 __global__ void target_kernel(Target* result, uint64_t* /*stamp*/) { *result = target(); }
 
+// Under MPS, another process can keep some of a kernel's blocks from starting while the rest wait for them. A driver
+// that can say whether MPS is on also takes a kernel's parameters of more than 4 KiB.
+bool driver_gives_whole_card() {
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "reading the driver's version");
+  if (version < 12030) return false;
+  int device = 0;
+  int is_shared = 0;
+  check(cudaGetDevice(&device), "reading the device's properties");
+  check(cudaDeviceGetAttribute(&is_shared, cudaDevAttrMpsEnabled, device), "reading the device's properties");
+  return is_shared == 0;
+}
+
 }  // namespace
 
 Queue::Queue(const cudaDeviceProp& properties)
@@ -29,6 +42,7 @@ Queue::Queue(const cudaDeviceProp& properties)
   synchronize();
   target_ = *running;
   max_shared_bytes_ = std::min(max_shared_bytes_, target_.usual_shared_bytes());
+  lets_blocks_wait_ = target_.is_hopper && driver_gives_whole_card();
 }
 
 void Queue::configure(const void* kernel) {

@@ -34,6 +34,8 @@ class Queue {
   [[nodiscard]] Target target() const { return target_; }
   // Of one block. Code for an older card keeps to that card's, so that it runs here as it would there.
   [[nodiscard]] int max_shared_bytes() const { return max_shared_bytes_; }
+  // Whether blocks that fit the card together may wait for any of the others.
+  [[nodiscard]] bool lets_blocks_wait() const { return lets_blocks_wait_; }
   [[nodiscard]] size_t num_launches() const { return num_launches_; }
 
   // The kernel may start before the previous one ends; it must call wait_for_inputs with its second argument.
@@ -73,6 +75,7 @@ class Queue {
   int num_multiprocessors_;
   int max_shared_bytes_;
   Target target_;
+  bool lets_blocks_wait_ = false;
   size_t num_launches_ = 0;
   bool may_overlap_ = false;
   std::unordered_set<const void*> configured_;

@@ -285,7 +285,9 @@ void Sampler::launch(StepContext& step, float* logits, std::span<const SampleReq
     }
     if (wants_logprobs) queue.launch("sample logprobs", logprobs_kernel, rows, params);
   }
-  queue.fence();
+  // Without a fence, the next step's plan crosses the bus while these kernels run.
+  queue.launch_deferred();
+  if (queue.is_profiling()) queue.fence();
   check(cudaEventRecord(mailbox.done.get(), queue.stream()), "ending a step");
   num_launched_ += 1;
 }

@@ -56,7 +56,7 @@ StepPlan carve_step_plan(const StepLimits& limits, Carver& carver) {
           .pages = carver.take<int32_t>(max_pages(limits))};
 }
 
-void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors,
+void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors, Target target,
                      const StepPlan& plan) {
   check_limits(layout, limits);
   StepCounts& counts = *plan.counts;
@@ -91,7 +91,7 @@ void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num
       counts.num_rows += 1;
     }
   }
-  plan_attention(layout, limits, num_multiprocessors, plan);
+  plan_attention(layout, limits, num_multiprocessors, target, plan);
 }
 
 }  // namespace outrider::kernels::cuda

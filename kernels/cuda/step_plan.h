@@ -7,6 +7,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/runtime.h"
+#include "kernels/cuda/target.h"
 
 namespace outrider::kernels::cuda {
 
@@ -61,10 +62,12 @@ struct alignas(16) AttentionItem {
   int page_table;  // where the run's starts in StepPlan::pages; for a ring, the slot
   int first_page;  // these count from the start of the sequence
   int end_page;
+  int page_step;         // above 1 only for the decode kernel
   int end_spilled_page;  // a ring's page before this one is spilled, to page + spill_offset
   int spill_offset;
   int first_partial;  // short runs: token t's result goes to partial row first_partial + t * num_splits
   int num_splits;
+  int has_new_rows;  // short runs: whether any of its pages holds some of the run
 };
 
 // A row of a short run, whose attention is merged from partial rows.
@@ -133,6 +136,7 @@ int max_delta_chunks(const StepLimits& limits);
 StepPlan carve_step_plan(const StepLimits& limits, Carver& carver);
 
 // Fills a plan in host memory. Throws BackendError if the layout is past the limits.
-void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors, const StepPlan& plan);
+void write_step_plan(const StepLayout& layout, const StepLimits& limits, int num_multiprocessors, Target target,
+                     const StepPlan& plan);
 
 }  // namespace outrider::kernels::cuda

@@ -21,10 +21,11 @@ struct EmbedParams {
 
 __global__ void __launch_bounds__(kThreads) embed_kernel(const EmbedParams p, uint64_t* stamp) {
   let_next_kernel_start();
+  const RowPlan row = p.plan.rows[blockIdx.x];
+  const bool is_live = blockIdx.x < p.plan.counts->num_rows;
   wait_for_inputs(stamp);
   // Rows that only pad the step get finite values too.
-  const TokenId token =
-      blockIdx.x < p.plan.counts->num_rows ? resolve_token(p.plan.rows[blockIdx.x], p.slot_tokens) : 0;
+  const TokenId token = is_live ? resolve_token(row, p.slot_tokens) : 0;
   float* residual = p.residual + static_cast<size_t>(blockIdx.x) * p.width;
   look_up_row(p.table, token, p.width, blockIdx.y * kWarps + threadIdx.x / 32, gridDim.y * kWarps,
               [&](int column, float2 values) { store(residual + column, values); });

@@ -14,6 +14,9 @@ Tuning Tuning::from_environment() {
   Tuning tuning;
   const std::map<std::string, int*> fields{{"chains", &tuning.chains},
                                            {"chain_copies", &tuning.chain_copies},
+                                           {"routed_chain_copies", &tuning.routed_chain_copies},
+                                           {"guesses", &tuning.guesses},
+                                           {"prefetched_tiles", &tuning.prefetched_tiles},
                                            {"paired_matrix_mib", &tuning.paired_matrix_mib},
                                            {"cached_input_mib", &tuning.cached_input_mib}};
   const char* text = std::getenv("OUTRIDER_CUDA_TUNING");

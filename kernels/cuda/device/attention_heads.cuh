@@ -5,6 +5,26 @@
 
 namespace outrider::kernels::cuda {
 
+// The cosine and sine of a pair's angle.
+__device__ __forceinline__ float2 turn_of(const Rope& rope, int position, float frequency) {
+  float sine;
+  float cosine;
+  sincosf(static_cast<float>(position) * frequency, &sine, &cosine);
+  return {cosine * rope.magnitude, sine * rope.magnitude};
+}
+
+// From a multiple of 16 bytes.
+__device__ __forceinline__ void load_floats(const void* source, float (&values)[8]) {
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const float4 quad = static_cast<const float4*>(source)[i];
+    values[4 * i] = quad.x;
+    values[4 * i + 1] = quad.y;
+    values[4 * i + 2] = quad.z;
+    values[4 * i + 3] = quad.w;
+  }
+}
+
 template <int kTiles>
 class WarpHead {
  public:
@@ -16,12 +36,13 @@ class WarpHead {
     for (int tile = 0; tile < kTiles; ++tile) {
       const bool has_values = column(tile) < op.shape.head_size;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) weights[tile][i] = weight != nullptr && has_values ? weight[column(tile) + i] : 1;
+      for (float& factor : weights[tile]) factor = 1;
+      if (weight != nullptr && has_values) load_floats(weight + column(tile), weights[tile]);
       unpack_vector(has_values ? load<uint4>(input + column(tile)) : uint4{}, values[tile]);
       squares += sum_of_squares(values[tile]);
     }
     if (!is_normed) return;
-    const float scale = rsqrtf(lanes_sum(squares) / op.shape.head_size + op.epsilon);
+    const float scale = rsqrtf(__fdividef(lanes_sum(squares), op.shape.head_size) + op.epsilon);
 #pragma unroll
     for (int i = 0; i < kTiles * 8; ++i) values[i / 8][i % 8] *= scale * weights[i / 8][i % 8];
   }
@@ -39,6 +60,7 @@ class WarpHead {
       store(unturned + column(tile) + 4, float4{own[4], own[5], own[6], own[7]});
     }
     __syncwarp();
+    if (!rope.adjacent_pairs && rope.num_pairs % 8 == 0) return rotate_vectors(rope.num_pairs, turns, unturned);
 #pragma unroll
     for (int i = 0; i < kTiles * 8; ++i) {
       const int at = column(i / 8) + i % 8;
@@ -78,6 +100,27 @@ class WarpHead {
   }
 
   float values[kTiles][8];
+
+ private:
+  // The usual case, in which the partners of a lane's values lie side by side.
+  __device__ __forceinline__ void rotate_vectors(int num_pairs, const float2* turns, const float* unturned) {
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      if (column(tile) >= 2 * num_pairs) continue;
+      const bool is_second = column(tile) >= num_pairs;
+      const int pair = column(tile) - (is_second ? num_pairs : 0);
+      float partners[8];
+      float own_turns[2][8];
+      load_floats(unturned + pair + (is_second ? 0 : num_pairs), partners);
+      load_floats(turns + pair, own_turns[0]);
+      load_floats(turns + pair + 4, own_turns[1]);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float* turn = own_turns[i / 4] + i % 4 * 2;
+        values[tile][i] = values[tile][i] * turn[0] + (is_second ? partners[i] : -partners[i]) * turn[1];
+      }
+    }
+  }
 };
 
 }  // namespace outrider::kernels::cuda

@@ -47,8 +47,19 @@ struct AttentionParams {
   std::byte* spilled_pages;
   int num_ring_pages;  // 0 without a ring
   int num_mixed_values;
+  int group;  // query heads for each KV head
+  float inverse_group;
+  int pair_bits;       // enough for the number of a pair that turns
+  int max_merge_bits;  // the same for the lanes that share the merging of a value
   PageLayout page;
   SlotLayout slots;
+
+  // The first and the last that a query at this position sees.
+  __device__ int first_key(int position) const { return op.window > 0 ? position - op.window + 1 : 0; }
+  __device__ int last_key(const AttentionItem& item, int position) const {
+    if (op.sees_whole_run) return item.first_position + item.num_rows - 1;
+    return max(position - int{op.sees_only_earlier}, 0);
+  }
 
   __host__ __device__ int first_prepared_head() const { return op.input.data == nullptr ? op.shape.num_heads : 0; }
   __host__ __device__ int end_prepared_head() const {

@@ -25,22 +25,25 @@ __host__ __device__ constexpr int cached_tile_bytes(DType type, int num_columns)
   return cached_codes_bytes(type, num_columns) + scales_bytes;
 }
 
+// A page's stale rows are later multiplied by zero weights, so a NaN here would reach other sequences.
+__device__ __forceinline__ void round_for_cache(DType type, float (&values)[8]) {
+#pragma unroll
+  for (float& value : values) value = isnan(value) ? 0 : value;
+  if (type != DType::kBF16) return;
+#pragma unroll
+  for (float& value : values) value = __bfloat162float(__float2bfloat16_rn(value));
+}
+
 // A lane's 8 values of a head, as the cache holds them. A whole warp makes them together.
 class CachedVector {
  public:
   __device__ __forceinline__ CachedVector(DType type, float (&values)[8]) : type_(type) {
-    // A page's stale rows are later multiplied by zero weights, so a NaN here would reach other sequences.
-#pragma unroll
-    for (float& value : values) value = isnan(value) ? 0 : value;
+    round_for_cache(type, values);
     if (is_quantized_cache(type)) {
       quantize(values);
-      return;
+    } else {
+      bits_ = pack_vector(values);
     }
-    if (type == DType::kBF16) {
-#pragma unroll
-      for (float& value : values) value = __bfloat162float(__float2bfloat16_rn(value));
-    }
-    bits_ = pack_vector(values);
   }
 
   __device__ __forceinline__ void write(std::byte* tile, int num_columns, int token, int vector) const {

@@ -79,7 +79,7 @@ class ChainBlock {
       index -= p_.segments[work.segment].first_block;
     }
     const ChainSegment& segment = p_.segments[work.segment];
-    if (index >= segment.num_blocks) return work;
+    if (index < 0 || index >= segment.num_blocks) return work;
     work.first_strip = index * segment.num_strips / segment.num_blocks;
     work.num_strips = (index + 1) * segment.num_strips / segment.num_blocks - work.first_strip;
     work.inverse_strips = ceil_div(1 << BlockWork::kInverseBits, work.num_strips);

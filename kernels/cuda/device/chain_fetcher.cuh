@@ -29,6 +29,7 @@ class ChainFetcher : ChainBlock {
       for (int i = 0; i < 2; ++i) fetch(work, i);
       if (routes && work.choice < 0) route(index);
     }
+    if (p_.attention.tiles_per_block > 0) prefetch_attention(p_.attention);
   }
 
  private:
@@ -134,14 +135,49 @@ class ChainFetcher : ChainBlock {
 
   __device__ __forceinline__ void route(int index) const {
     wait_for_inputs(nullptr);  // until then the mailbox may not be cleared yet
+    const ChainPhase& phase = p_.phases[index];
     const auto [num_experts, num_used, pairs_per_row] = p_.routing;
-    const Router router{p_.expert_scales[index], num_experts, num_used, pairs_per_row};
-    const auto* mail = reinterpret_cast<const float*>(records_.mailbox + p_.phases[index].input_mail);
-    records_.choices[lane()] = num_experts <= 32    ? receive_and_choose<1>(router, mail)
-                               : num_experts <= 256 ? receive_and_choose<8>(router, mail)
-                                                    : receive_and_choose<16>(router, mail);
+#pragma unroll 1
+    for (bool guesses = phase.guess_mail != kNoMail;; guesses = false) {
+      const Router router = guesses ? Router{nullptr, num_experts, num_guesses(), num_guesses()}
+                                    : Router{p_.expert_scales[index], num_experts, num_used, pairs_per_row};
+      const auto* mail =
+          reinterpret_cast<const float*>(records_.mailbox + (guesses ? phase.guess_mail : phase.input_mail));
+      const ExpertChoice choice = num_experts <= 32    ? receive_and_choose<1>(router, mail)
+                                  : num_experts <= 256 ? receive_and_choose<8>(router, mail)
+                                                       : receive_and_choose<16>(router, mail);
+      if (!guesses) {
+        records_.choices[lane()] = choice;
+        break;
+      }
+      prefetch_experts(index, choice.expert);
+    }
     __syncwarp();
     if (lane() == 0) barrier_arrive(shared_address(records_.route_barriers + index));
+  }
+
+  // The last ranks are the least sure, and the cache has no room to spare.
+  __device__ __forceinline__ int num_guesses() const { return p_.routing.num_used - p_.routing.num_used / 4; }
+
+  // Memory is idle until the router has answered, so the likeliest experts come to the L2 cache meanwhile, a slice by
+  // each block. Lane i has guess i. A look for the real logits after every two spaces them out, or mail would
+  // queue behind them.
+  __device__ __forceinline__ void prefetch_experts(int index, int own_expert) const {
+    const PackedSegment& weights = p_.segments[p_.phases[index + lane() % 2].first].product.weights;
+    const bool has_scales = lane() >= 2;
+    const auto* start = has_scales ? reinterpret_cast<const std::byte*>(weights.row_scales) : weights.blocks;
+    const int expert_bytes = has_scales ? weights.num_bands * kBandRows * sizeof(float)
+                                        : weights.block(weights.num_bands, 0) - weights.blocks;
+    const int slice_bytes = round_up<int>(ceil_div(expert_bytes, gridDim.x), 128);
+    const int offset = blockIdx.x * slice_bytes;
+    const int num_bytes = lane() < 4 ? min(slice_bytes, expert_bytes - offset) : 0;
+#pragma unroll 1
+    for (int guess = 0; guess < num_guesses(); ++guess) {
+      const size_t expert = __shfl_sync(kAllLanes, own_expert, guess);
+      if (num_bytes > 0) bulk_prefetch(start + expert * expert_bytes + offset, num_bytes);
+      if (guess % 2 == 1 && __any_sync(kAllLanes, peek_word(records_.mailbox + p_.phases[index].input_mail) != 0))
+        return;
+    }
   }
 
   template <int kLaneExperts>
@@ -183,6 +219,19 @@ class ChainFetcher : ChainBlock {
       const float* values =
           lane() == 4 ? op.norm_weight : (lane() == 5 ? op.decay_rate : op.decay_bias) + blockIdx.x / 4 * 4;
       bulk_prefetch(values, (lane() == 4 ? kDeltaHead : 4) * sizeof(float));
+    }
+  }
+
+  __device__ __forceinline__ static void prefetch_attention(const AttentionPrefetch& next) {
+    const int tile = blockIdx.x + lane() * gridDim.x;
+    const int page = tile / next.tiles_per_page;
+    if (lane() < next.tiles_per_block && page < next.item->end_page) {
+      const std::byte* start =
+          next.pages.base + next.page_table[next.item->page_table + page] * next.pages.stride_bytes;
+      bulk_prefetch(start + tile % next.tiles_per_page * next.tile_bytes, next.tile_bytes);
+    }
+    if (blockIdx.x < 2 && lane() == 0 && next.norms[blockIdx.x] != nullptr) {
+      bulk_prefetch(next.norms[blockIdx.x], next.head_size * sizeof(float));
     }
   }
 

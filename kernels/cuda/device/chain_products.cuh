@@ -33,6 +33,7 @@ class ChainProducts : protected ChainBlock {
   }
 
   // The first threads bring the inputs while the last ones prepare to finish.
+  template <bool kUsual>
   __device__ __forceinline__ void multiply(int index) {
     const ChainPhase& phase = p_.phases[index];
     const BlockWork& work = records_.works[index];
@@ -60,8 +61,8 @@ class ChainProducts : protected ChainBlock {
 #pragma unroll 1
     for (int i = 0; i < 2 && work.ranges[i].num_slots > 0; ++i) {
       const PackedSegment& weights = p_.segments[work.segment + i].product.weights;
-      with_format(weights.format,
-                  [&](auto format) { run_tasks<decltype(format)::kValue>(work, work.ranges[i], weights); });
+      with_format<kUsual>(weights.format,
+                          [&](auto format) { run_tasks<decltype(format)::kValue>(work, work.ranges[i], weights); });
     }
     sync_first_threads<kChainThreads>();
 

@@ -100,6 +100,21 @@ __device__ __forceinline__ void box_copy(uint32_t destination, const void* tenso
       : "memory");
 }
 
+// From shared memory to global. The thread that starts such a store is the one to wait for it.
+__device__ __forceinline__ void bulk_store(void* destination, uint32_t source, int num_bytes) {
+  asm volatile(
+      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\ncp.async.bulk.commit_group;" ::"l"(destination),
+      "r"(source), "r"(num_bytes)
+      : "memory");
+}
+
+// Until their sources may be overwritten.
+__device__ __forceinline__ void wait_for_store_reads() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+__device__ __forceinline__ void wait_for_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
 __device__ __forceinline__ void bulk_prefetch(const void* source, int num_bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(num_bytes) : "memory");
 }

@@ -31,12 +31,23 @@ union DeltaShared {
   DeltaToken tokens[kMaxShortRunRows];
 };
 
+// Which of the stored threads' shares of the matrix this thread holds. Neighbouring lanes get the same columns, since
+// shared memory then serves both with one read.
+__device__ __forceinline__ int held_share() { return threadIdx.x / 8 * 8 + threadIdx.x % 2 * 4 + threadIdx.x / 2 % 4; }
+__device__ __forceinline__ int held_quarter() { return threadIdx.x / 2 % 4; }
+
 // The thread's two rows of the matrix are this one and the one 8 further on.
-__device__ __forceinline__ int first_value() { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; }
+__device__ __forceinline__ int first_value() { return threadIdx.x / 32 * 16 + held_share() % 32 / 4; }
+
+// Over the four lanes that hold a row.
+__device__ __forceinline__ float row_sum(float value) {
+  value += __shfl_xor_sync(kAllLanes, value, 2);
+  return value + __shfl_xor_sync(kAllLanes, value, 4);
+}
 
 // The thread's pair of columns number `i / 2` of a query or key; it belongs with entries 2i and 2i + 1 of the matrix.
 __device__ __forceinline__ float2 column_pair(const float* vector, int i) {
-  return load<float2>(vector + i / 2 * 8 + threadIdx.x % 4 * 2);
+  return load<float2>(vector + i / 2 * 8 + held_quarter() * 2);
 }
 
 // The one place where the state changes, so that a replayed draft gives the same bits as a plain step.
@@ -76,23 +87,28 @@ class Convolution {
     for (int i = 0; i < kConvHistory; ++i) history_[i] = head.conv_input<uint32_t>(i - kConvHistory, own_);
   }
 
+  // Tokens go in groups without a branch, so a few past the run's end may be written.
+  template <int kMaxRows>
   __device__ __forceinline__ void run(const RunPlan& run, DeltaToken* tokens) {
-    constexpr int kBatch = 8;  // loads in flight
+    constexpr int kGroup = 4;
+    uint32_t inputs[kMaxRows];
+#pragma unroll
+    for (int i = 0; i < kMaxRows; ++i) {
+      inputs[i] = i < kGroup || run.num_rows > kGroup ? load<uint32_t>(head_.clamped_input(i, own_)) : 0;
+    }
+    // The history starts kConvHistory tokens before the first draft.
     const int num_certain = run.num_rows - run.num_drafts;
-    for (int first = 0; first < run.num_rows; first += kBatch) {
-      uint32_t inputs[kBatch];
+    __half* history = head_.history(kConvHistory - num_certain, own_);
+    const auto keep = [&](int token, uint32_t input) {
+      if (token >= num_certain - kConvHistory && token < run.num_rows) store(history + token * kHeadChannels, input);
+    };
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) inputs[i] = head_.conv_input<uint32_t>(first + i, own_);
+    for (int i = 0; i < kConvHistory; ++i) keep(i - kConvHistory, history_[i]);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int token = first + i;
-        if (token >= run.num_rows) break;
-        push(inputs[i], tokens[token]);
-        if (token >= num_certain) store(head_.history(kConvHistory + token - num_certain, own_), inputs[i]);
-        if (token != num_certain - 1) continue;
-#pragma unroll
-        for (int j = 0; j < kConvHistory; ++j) store(head_.history(j, own_), history_[j]);
-      }
+    for (int i = 0; i < kMaxRows; ++i) {
+      if (i % kGroup == 0 && i >= run.num_rows) break;
+      push(inputs[i], tokens[i]);
+      keep(i, inputs[i]);
     }
   }
 
@@ -144,21 +160,38 @@ __device__ __forceinline__ float2 respond(const DeltaMatrix& matrix, DeltaToken&
   float outputs[2];
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
-    const float error = fmaf(lanes_sum<4>(recalled[h]), -__fmul_rn(scales.key, token.decay), values[8 * h]);
+    const float error = fmaf(row_sum(recalled[h]), -__fmul_rn(scales.key, token.decay), values[8 * h]);
     updates[h] = __fmul_rn(error, __fmul_rn(token.beta, scales.key));
-    outputs[h] =
-        __fmul_rn(fmaf(updates[h], scales.overlap, __fmul_rn(lanes_sum<4>(read[h]), token.decay)), scales.query);
+    outputs[h] = __fmul_rn(fmaf(updates[h], scales.overlap, __fmul_rn(row_sum(read[h]), token.decay)), scales.query);
   }
   __syncwarp();  // the values may now be overwritten
-  if (threadIdx.x % 4 < 2) values[threadIdx.x % 2 * 8] = threadIdx.x % 2 == 0 ? outputs[0] : outputs[1];
+  if (held_quarter() < 2) values[held_quarter() * 8] = held_quarter() == 0 ? outputs[0] : outputs[1];
   return {updates[0], updates[1]};
 }
 
-__device__ __forceinline__ void log_draft(const DeltaToken& token, float2 updates, LoggedDraft& log) {
-  if (threadIdx.x % 4 < 2)
-    log.updates[first_value() + threadIdx.x % 2 * 8] = threadIdx.x % 2 == 0 ? updates.x : updates.y;
-  if (threadIdx.x < kDeltaHead) log.key[threadIdx.x] = token.channels[kDeltaHead + threadIdx.x];
-  if (threadIdx.x == 0) log.decay = token.decay;
+// By a warp: measures the token, and logs its key and decay if it is a draft.
+__device__ __forceinline__ void announce(DeltaToken& token, float epsilon, bool is_draft, LoggedDraft* log) {
+  const int column = threadIdx.x % 32 * 4;
+  if (is_draft) {
+    store(log->key + column, load<float4>(token.channels + kDeltaHead + column));
+    log->decay = token.decay;
+  }
+  token.scales = measure(token, epsilon);
+}
+
+__device__ __forceinline__ void recur(const RunPlan& run, const DeltaHead& head, DeltaMatrix& matrix,
+                                      DeltaToken* tokens) {
+  int draft = run.num_drafts - run.num_rows;
+  float* logged = head.log()[draft].updates + first_value() + held_quarter() % 2 * 8;
+#pragma unroll 1
+  for (DeltaToken* token = tokens; draft < run.num_drafts; ++draft, ++token) {
+    const float decay = token->decay;
+    const float2 updates = respond(matrix, *token, token->scales);
+    if (draft >= 0 && held_quarter() < 2) *logged = held_quarter() == 0 ? updates.x : updates.y;
+    logged += sizeof(LoggedDraft) / sizeof(float);
+    update_matrix(matrix, token->channels + kDeltaHead, updates, decay);
+    if (draft == -1) head.store_matrix(matrix, held_share());
+  }
 }
 
 // What multiplies a lane's four normalised outputs.
@@ -204,42 +237,37 @@ __device__ __forceinline__ void decode_head(const DeltaNetOp& op, const RunPlan&
   uint2 z[kWarpTokens] = {};
   for_own_tokens([&](int i, int token) { z[i] = load<uint2>(head.z(token) + lane * 4); });
   if (threadIdx.x < kHeadChannels / 2) {
-    convolution.run(run, shared.tokens);
+    convolution.run<kMaxRows>(run, shared.tokens);
   } else if (warp == kDeltaWarps - 1 && lane < run.num_rows) {
     const float2 gates = head.gates(lane, decay_weights);
     shared.tokens[lane].decay = fast_exp(gates.x);
     shared.tokens[lane].beta = gates.y;
   }
   sync_first_threads<kDeltaThreads>();
-  // A lone token is measured by every warp, among its products.
-  if constexpr (kMaxRows > 1) {
-    for_own_tokens(
-        [&](int /*i*/, int token) { shared.tokens[token].scales = measure(shared.tokens[token], op.epsilon); });
+
+  const auto write_outputs = [&] {
     sync_first_threads<kDeltaThreads>();
-  }
-
-  // The last token's update comes after the outputs, and not at all if it is a draft.
-  const DeltaToken& last = shared.tokens[run.num_rows - 1];
-  float2 updates;
-#pragma unroll 1
-  for (int index = 0;; ++index) {
-    DeltaToken& token = shared.tokens[index];
-    const int draft = index - (run.num_rows - run.num_drafts);
-    updates = respond(matrix, token, kMaxRows > 1 ? token.scales : measure(token, op.epsilon));
-    if (draft >= 0) log_draft(token, updates, head.log()[draft]);
-    if (index == run.num_rows - 1) break;
+    for_own_tokens([&](int i, int token) {
+      write_output(shared.tokens[token], output_gates(z[i], norm_weights), op.epsilon, head.output(token));
+    });
+    on_output();
+  };
+  if constexpr (kMaxRows == 1) {
+    // Every warp measures the token among its products, and the update comes after the output.
+    DeltaToken& token = shared.tokens[0];
+    const float2 updates = respond(matrix, token, measure(token, op.epsilon));
+    write_outputs();
     update_matrix(matrix, token.channels + kDeltaHead, updates, token.decay);
-    if (draft == -1) head.store_matrix(matrix, threadIdx.x);
+    head.store_matrix(matrix, held_share());
+  } else {
+    for_own_tokens([&](int /*i*/, int token) {
+      const int draft = token - (run.num_rows - run.num_drafts);
+      announce(shared.tokens[token], op.epsilon, draft >= 0, head.log() + draft);
+    });
+    sync_first_threads<kDeltaThreads>();
+    recur(run, head, matrix, shared.tokens);
+    write_outputs();
   }
-  sync_first_threads<kDeltaThreads>();
-
-  for_own_tokens([&](int i, int token) {
-    write_output(shared.tokens[token], output_gates(z[i], norm_weights), op.epsilon, head.output(token));
-  });
-  on_output();
-  if (run.num_drafts > 0) return;
-  update_matrix(matrix, last.channels + kDeltaHead, updates, last.decay);
-  head.store_matrix(matrix, threadIdx.x);
 }
 
 }  // namespace outrider::kernels::cuda

@@ -97,10 +97,12 @@ class DeltaHead {
                                     : load<Vector>(history(token + kConvHistory + run_.num_accepted_drafts, own));
   }
 
-  // The same without branches, for tokens from 0 on; those past the run's end repeat its last.
-  __device__ __forceinline__ uint4 clamped_conv_input(int token, int own) const {
-    return load<uint4>(input_row(min(token, run_.num_rows - 1)) + channel(own));
+  // Where that is, for tokens from 0 on; those past the run's end repeat its last.
+  __device__ __forceinline__ const __half* clamped_input(int token, int own) const {
+    return input_row(min(token, run_.num_rows - 1)) + channel(own);
   }
+
+  __device__ __forceinline__ bool has_history() const { return run_.first_position > 0; }
 
   // From own channel `own` on.
   __device__ __forceinline__ const float4* conv_taps(int own) const {

@@ -1,6 +1,7 @@
 // Flash attention over the pages of one item at a time.
 #pragma once
 
+#include "kernels/cuda/device/flash_softmax.cuh"
 #include "kernels/cuda/device/flash_tiles.cuh"
 
 namespace outrider::kernels::cuda {
@@ -21,8 +22,7 @@ class Flash {
   static constexpr int kQueryTiles = kGeometry.query_tiles();
   static constexpr int kTileBytes = kGeometry.tile_bytes();
 
-  __device__ __forceinline__ Flash(const AttentionParams& p, std::byte* shared)
-      : p_(p), shared_(shared), group_(p.op.shape.num_heads / p.op.shape.num_kv_heads) {}
+  __device__ __forceinline__ Flash(const AttentionParams& p, std::byte* shared) : p_(p), shared_(shared) {}
 
   __device__ __forceinline__ void run(uint64_t* stamp) {
     let_next_kernel_start();
@@ -40,7 +40,7 @@ class Flash {
         item.end_query = min(item.end_query, item.first_query + kTileRows);
         if (item.first_query >= item.end_query) continue;
       }
-      const int first_page = first_key(position_of(item.first_query)) / kPageTokens;
+      const int first_page = p_.first_key(position_of(item.first_query)) / kPageTokens;
       item.first_page = min(item.end_page, max(item.first_page, first_page));
       tiles.begin_task(task == blockIdx.x, stamp);
       if constexpr (kQueryTiles == kHeadTiles) load_queries(0);
@@ -50,17 +50,19 @@ class Flash {
   }
 
  private:
-  __device__ __forceinline__ int position_of(int query) const { return task_.item.first_position + query / group_; }
-  __device__ __forceinline__ int head_of(int query) const { return task_.kv_head * group_ + query % group_; }
+  using Softmax = RunningSoftmax<kColumns>;
+  // Narrower heads overlap through a second block on the multiprocessor.
+  static constexpr bool kOverlaps = target().is_hopper && !kSplit && kHead == 256;
 
-  // The first and the last that a query at this position sees.
-  __device__ __forceinline__ int first_key(int position) const {
-    return p_.op.window > 0 ? position - p_.op.window + 1 : 0;
-  }
-  __device__ __forceinline__ int last_key(int position) const {
-    if (p_.op.sees_whole_run) return task_.item.first_position + task_.item.num_rows - 1;
-    return max(position - int{p_.op.sees_only_earlier}, 0);
-  }
+  struct Queries {
+    SharedOperand operand;  // the warpgroup's
+    int positions[2];       // of the lane's two
+    int first_common_key;   // all of the block's see those from here
+    int last_common_key;
+  };
+
+  __device__ __forceinline__ int position_of(int query) const { return task_.item.first_position + query / p_.group; }
+  __device__ __forceinline__ int head_of(int query) const { return task_.kv_head * p_.group + query % p_.group; }
 
   __device__ __forceinline__ void load_queries(int first_tile) const {
     constexpr int kRowVectors = kQueryTiles * kColumns / 8;
@@ -68,7 +70,7 @@ class Flash {
     for (int i = threadIdx.x / kRowVectors; i < kWarpgroups * kTileRows; i += kThreads / kRowVectors) {
       const int query = task_.item.first_query + i;
       if (query >= task_.item.end_query) break;  // the other rows hold anything, and their results are dropped
-      const size_t head = (task_.item.first_row + query / group_) * p_.op.shape.num_heads + head_of(query);
+      const size_t head = (task_.item.first_row + query / p_.group) * p_.op.shape.num_heads + head_of(query);
       vector_copy(
           shared_address(shared_) + i / kTileRows * kQueryTiles * kTileBytes + tile_offset(i % kTileRows, vector),
           p_.scratch.queries + head * kHead + first_tile * kColumns + vector * 8);
@@ -78,27 +80,32 @@ class Flash {
     __syncthreads();
   }
 
+  __device__ __forceinline__ static void start_scoring(float (&scores)[32], SharedOperand queries, SharedOperand keys) {
+    pin(scores);
+    begin_products();
+    multiply_tiles<kColumns>(scores, queries, keys);
+    commit_products();
+  }
+
   // The products of the queries with tile `part` of a page's keys.
   __device__ __forceinline__ void score(float (&scores)[32], SharedOperand queries, const Tiles& tiles, int tile,
                                         int part, int next_page) const {
     const SharedOperand keys = tiles.wait(tile + part, p_.op.shape.key_type, next_page);
     if constexpr (kQueryTiles < kHeadTiles) load_queries(part);
-    pin(scores);
-    begin_products();
-    multiply_tiles<kColumns>(scores, queries.advanced(part % kQueryTiles * kTileBytes), keys);
-    commit_products();
+    start_scoring(scores, queries.advanced(part % kQueryTiles * kTileBytes), keys);
     wait_products<0>();
     pin(scores);
     tiles.release(tile + part, p_.op.shape.key_type, next_page);
   }
 
-  // `positions` are those of the lane's two queries.
-  __device__ __forceinline__ void hide_keys(float (&scores)[32], int page, const int (&positions)[2]) const {
+  __device__ __forceinline__ void hide_keys(float (&scores)[32], int page, const Queries& queries) const {
+    if (page * kPageTokens >= queries.first_common_key && (page + 1) * kPageTokens - 1 <= queries.last_common_key)
+      return;
     const int lane_key = page * kPageTokens + threadIdx.x % 4 * 2;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const int first = first_key(positions[h]) - lane_key;
-      const int last = last_key(positions[h]) - lane_key;
+      const int first = p_.first_key(queries.positions[h]) - lane_key;
+      const int last = p_.last_key(task_.item, queries.positions[h]) - lane_key;
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
         const int key = i / 2 * 8 + i % 2;
@@ -107,86 +114,90 @@ class Flash {
     }
   }
 
-  // Turns a page's scores into weights, and brings what came before to their scale.
-  __device__ __forceinline__ void update_softmax(float (&scores)[32], float (&highest)[2], float (&sums)[2],
-                                                 float (&outputs)[kColumns / 2]) const {
-    const float scale = p_.op.score_scale * kLog2E;
-    float shrink[2];
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      float best = -INFINITY;
-#pragma unroll
-      for (int i = 0; i < 16; ++i) best = fmaxf(best, scores[i / 2 * 4 + h * 2 + i % 2]);
-      best = fmaxf(highest[h], lanes_max<4>(best) * scale);
-      shrink[h] = fast_exp2(highest[h] - best);
-      highest[h] = best;
-      sums[h] *= shrink[h];
-    }
-#pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      scores[i] = fast_exp2(fmaf(scores[i], scale, -highest[i / 2 % 2]));
-      sums[i / 2 % 2] += scores[i];
-    }
-    if (__any_sync(kAllLanes, shrink[0] != 1 || shrink[1] != 1)) {
-#pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) outputs[i] *= shrink[i / 2 % 2];
-    }
-  }
-
-  __device__ __forceinline__ void attend(const Tiles& tiles) const {
+  __device__ __forceinline__ void attend_in_order(const Tiles& tiles, const Queries& queries, Softmax& softmax) const {
     const AttentionItem& item = task_.item;
-    const int lane = threadIdx.x % 32;
-    const int first_query = item.first_query + threadIdx.x / 32 * 16 + lane / 4;  // the other is 8 further on
-    const int positions[2] = {position_of(first_query), position_of(first_query + 8)};
-    const int first_common_key = first_key(position_of(item.end_query - 1));
-    const int last_common_key = last_key(position_of(item.first_query));
-    const SharedOperand queries(shared_address(shared_) + threadIdx.x / kWarpgroupThreads * kQueryTiles * kTileBytes);
-
-    float outputs[kColumns / 2] = {};
-    float highest[2] = {kNoScore, kNoScore};
-    float sums[2] = {};
-    if (!kSplit && p_.op.sinks != nullptr) {  // splits get theirs when they are merged
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        highest[h] = fmaxf(p_.op.sinks[head_of(first_query + 8 * h)] * kLog2E, kNoScore);
-        sums[h] = lane % 4 == 0 ? 1 : 0;
-      }
-    }
     for (int page = item.first_page, tile = 0; page < item.end_page; ++page, tile += Tiles::kPageTiles) {
       int next_pages[Tiles::kPageTiles];
 #pragma unroll
       for (int part = 0; part < Tiles::kPageTiles; ++part) next_pages[part] = tiles.next_page(page, part);
       float scores[32] = {};
-      score(scores, queries, tiles, tile, 0, next_pages[0]);
+      score(scores, queries.operand, tiles, tile, 0, next_pages[0]);
       if constexpr (kHeadTiles == 2) {
         float others[32] = {};
-        score(others, queries, tiles, tile, 1, next_pages[1]);
+        score(others, queries.operand, tiles, tile, 1, next_pages[1]);
 #pragma unroll
         for (int i = 0; i < 32; ++i) scores[i] += others[i];
       }
-      if (page * kPageTokens < first_common_key || (page + 1) * kPageTokens - 1 > last_common_key) {
-        hide_keys(scores, page, positions);
-      }
-      update_softmax(scores, highest, sums, outputs);
-      uint32_t weights[4][4];
-      sums_to_operands(scores, weights);
-
-      const SharedOperand values = tiles.wait(tile + kHeadTiles, p_.op.shape.value_type, next_pages[kHeadTiles]);
-      pin(weights);
-      pin(outputs);
-      begin_products();
-#pragma unroll
-      for (int step = 0; step < 4; ++step) multiply<SumAlong::kColumns>(outputs, weights[step], values.rows(step));
-      commit_products();
-      wait_products<0>();
-      pin(outputs);
+      hide_keys(scores, page, queries);
+      softmax.weigh(scores, p_.op.score_scale);
+      softmax.take_weights(scores);
+      softmax.start_adding(tiles.wait(tile + kHeadTiles, p_.op.shape.value_type, next_pages[kHeadTiles]));
+      softmax.finish_adding();
       tiles.release(tile + kHeadTiles, p_.op.shape.value_type, next_pages[kHeadTiles]);
     }
+  }
 
+  // A page's softmax runs while the values of the page before are added. It needs both pages' tiles in their slots.
+  __device__ __forceinline__ void attend_overlapped(const Tiles& tiles, const Queries& queries,
+                                                    Softmax& softmax) const {
+    const AttentionItem& item = task_.item;
+    float scores[32] = {};
+    int next_page = tiles.next_page(item.first_page, 0);
+    start_scoring(scores, queries.operand, tiles.wait(0, DType::kF16, -1));
+    wait_products<0>();
+    pin(scores);
+    tiles.release(0, DType::kF16, next_page);
+    hide_keys(scores, item.first_page, queries);
+    softmax.weigh(scores, p_.op.score_scale);
+    softmax.take_weights(scores);
+    SharedOperand values = tiles.wait(1, DType::kF16, -1);
+    int tile = 2;
+    for (int page = item.first_page + 1; page < item.end_page; ++page, tile += 2) {
+      const int last_next_page = next_page;
+      next_page = tiles.next_page(page, 0);
+      const SharedOperand keys = tiles.wait(tile, DType::kF16, -1);
+      start_scoring(scores, queries.operand, keys);
+      softmax.start_adding(values);
+      wait_products<1>();
+      pin(scores);
+      tiles.release(tile, DType::kF16, next_page);
+      hide_keys(scores, page, queries);
+      softmax.weigh(scores, p_.op.score_scale);
+      pin(softmax.sums);
+      values = tiles.wait(tile + 1, DType::kF16, -1);  // its loop also keeps the assembler from hoisting the next wait
+      softmax.finish_adding();
+      tiles.release(tile - 1, DType::kF16, last_next_page);
+      softmax.take_weights(scores);
+    }
+    softmax.start_adding(values);
+    softmax.finish_adding();
+  }
+
+  __device__ __forceinline__ void attend(const Tiles& tiles) const {
+    const AttentionItem& item = task_.item;
+    const AttentionShape& shape = p_.op.shape;
+    const int first_query =
+        item.first_query + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;  // the other is 8 further on
+    const Queries queries{
+        SharedOperand(shared_address(shared_) + threadIdx.x / kWarpgroupThreads * kQueryTiles * kTileBytes),
+        {position_of(first_query), position_of(first_query + 8)},
+        p_.first_key(position_of(item.end_query - 1)),
+        p_.last_key(item, position_of(item.first_query))};
+    Softmax softmax;
+    if (!kSplit && p_.op.sinks != nullptr) {  // splits get theirs when they are merged
+#pragma unroll
+      for (int h = 0; h < 2; ++h) softmax.begin_with_sink(h, p_.op.sinks[head_of(first_query + 8 * h)]);
+    }
+    if (kOverlaps && !is_quantized_cache(shape.key_type) && !is_quantized_cache(shape.value_type)) {
+      if constexpr (kOverlaps) attend_overlapped(tiles, queries, softmax);
+    } else {
+      attend_in_order(tiles, queries, softmax);
+    }
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float sum = lanes_sum<4>(sums[h]);
-      if (first_query + 8 * h < item.end_query) write_query(first_query + 8 * h, h, outputs, highest[h], sum);
+      const float sum = lanes_sum<4>(softmax.sums[h]);
+      if (first_query + 8 * h < item.end_query)
+        write_query(first_query + 8 * h, h, softmax.outputs, softmax.highest[h], sum);
     }
   }
 
@@ -194,7 +205,7 @@ class Flash {
                                               float sum) const {
     const AttentionShape& shape = p_.op.shape;
     const AttentionItem& item = task_.item;
-    const int token = query / group_;
+    const int token = query / p_.group;
     const int head = head_of(query);
     const int first_column = task_.value_tile * kColumns + threadIdx.x % 4 * 2;
     if constexpr (kSplit) {
@@ -228,7 +239,6 @@ class Flash {
 
   const AttentionParams& p_;
   std::byte* shared_;
-  int group_;
   FlashTask task_;
 };
 

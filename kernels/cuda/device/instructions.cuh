@@ -60,10 +60,14 @@ __device__ __forceinline__ uint64_t now_in_nanoseconds() {
   return nanoseconds;
 }
 
-// `stamp` is the kernel's second argument: null, or where the profiler wants the time at which the wait ended.
+// `stamp` is the kernel's second argument: null, or where the profiler wants the time at which its inputs were ready.
+__device__ __forceinline__ void stamp_start(uint64_t* stamp) {
+  if (stamp != nullptr && (threadIdx.x | blockIdx.x | blockIdx.y) == 0) *stamp = now_in_nanoseconds();
+}
+
 __device__ __forceinline__ void wait_for_inputs(uint64_t* stamp) {
   if constexpr (target().overlaps_launches()) asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (stamp != nullptr && (threadIdx.x | blockIdx.x | blockIdx.y) == 0) *stamp = now_in_nanoseconds();
+  stamp_start(stamp);
 }
 
 // In a kernel's outermost scope, it tells the profiler when the last block's first thread ended.
@@ -135,6 +139,33 @@ __device__ __forceinline__ uint32_t count_arrival(uint32_t* counter, uint32_t la
   uint32_t before;
   asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
   return before;
+}
+
+// Publishes earlier writes to whoever waits for the count.
+__device__ __forceinline__ void add_to_count(uint32_t* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+// A block can only wait in vain if another cannot start, and an error is then better than a hang. This is many seconds.
+class Patience {
+ public:
+  __device__ __forceinline__ void spend() {
+    if (++num_tries_ == 1U << 26) __trap();
+  }
+
+ private:
+  uint32_t num_tries_ = 0;
+};
+
+// Sees what was published with it.
+__device__ __forceinline__ uint32_t read_count(const uint32_t* counter) {
+  uint32_t count;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
+
+__device__ __forceinline__ void wait_for_count(const uint32_t* counter, uint32_t wanted) {
+  for (Patience patience; read_count(counter) != wanted;) patience.spend();
 }
 
 }  // namespace outrider::kernels::cuda

@@ -1,4 +1,4 @@
-// How a chain's blocks pass values to one another with no barrier: a reader asks again until the values are there.
+// How a kernel's blocks pass values to one another with no barrier: a reader asks again until the values are there.
 //
 // A mailbox starts as zeros, and holds each value's complement. All ones is a NaN that no arithmetic gives, so a value
 // that has arrived is never zero.
@@ -16,6 +16,12 @@ __device__ __forceinline__ void post(__half* mail, __half value) {
 // A float, or two halves.
 __device__ __forceinline__ void post(void* mail, uint32_t bits) {
   asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(mail), "r"(~bits) : "memory");
+}
+
+__device__ __forceinline__ void post(uint4* mail, float4 values) {
+  asm volatile("st.relaxed.gpu.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(mail), "r"(~__float_as_uint(values.x)),
+               "r"(~__float_as_uint(values.y)), "r"(~__float_as_uint(values.z)), "r"(~__float_as_uint(values.w))
+               : "memory");
 }
 
 __device__ __forceinline__ uint32_t peek_word(const void* mail) {
@@ -38,17 +44,6 @@ __device__ __forceinline__ bool has_arrived(uint4 v) {
   const uint32_t least = __vminu2(__vminu2(v.x, v.y), __vminu2(v.z, v.w));
   return (least & 0xFFFFU) != 0 && least >> 16 != 0;
 }
-
-// Mail can only fail to come if a block cannot start, and an error is then better than a hang. This is many seconds.
-class Patience {
- public:
-  __device__ __forceinline__ void spend() {
-    if (++num_tries_ == 1U << 26) __trap();
-  }
-
- private:
-  uint32_t num_tries_ = 0;
-};
 
 // Waits for kCount vectors together. Vector i comes from address(i) if bit i of `wanted` is set, and is otherwise zero.
 template <typename Value, int kCount, typename Address>

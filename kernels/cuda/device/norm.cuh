@@ -9,6 +9,14 @@ namespace outrider::kernels::cuda {
 inline constexpr int kNormWarps = 8;
 inline constexpr int kNormThreads = kNormWarps * 32;
 
+// `squares` has each warp's sum.
+__device__ __forceinline__ float norm_scale(const float* squares, int width, float epsilon) {
+  float sum = 0;
+#pragma unroll
+  for (int warp = 0; warp < kNormWarps; ++warp) sum += squares[warp];
+  return rsqrtf(__fadd_rn(__fdividef(sum, width), epsilon));
+}
+
 // A thread's share of a row: kVectors times four values, which are zero past the row's end.
 template <int kVectors>
 struct RowShare {
@@ -40,10 +48,7 @@ struct RowShare {
     squares = lanes_sum(squares);
     if (threadIdx.x % 32 == 0) scratch[threadIdx.x / 32] = squares;
     sync_first_threads<kNormThreads>();
-    float sum = 0;
-#pragma unroll
-    for (int warp = 0; warp < kNormWarps; ++warp) sum += scratch[warp];
-    const float scale = rsqrtf(__fadd_rn(__fdividef(sum, width), epsilon));
+    const float scale = norm_scale(scratch, width, epsilon);
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       const float4 v = vectors[i];

@@ -6,173 +6,61 @@
 #pragma once
 
 #include "kernels/cuda/device/product_epilogue.cuh"
-#include "kernels/cuda/device/ring.cuh"
+#include "kernels/cuda/device/product_loader.cuh"
 #include "kernels/cuda/device/warpgroup.cuh"
 #include "kernels/cuda/device/weight_formats.cuh"
 #include "kernels/step.h"
 
 namespace outrider::kernels::cuda {
 
-template <int kRows>
-class Product {
-  static constexpr ProductGeometry kGeometry{kRows, target()};
-  static constexpr bool kIsHopper = target().is_hopper;
+// The two warpgroups that compute.
+template <int kRows, bool kUsualFormats>
+class Multiplier : ProductBlock<kRows> {
+  using Block = ProductBlock<kRows>;
+  using Block::inputs_, Block::p_, Block::shared_, Block::stage_address, Block::weights_;
+  using Block::kGeometry, Block::kIsHopper, Block::kPanelBytes, Block::kStagePanels;
   static constexpr bool kSumsSpansApart = kRows <= kInvariantRows && !target().is_volta();
-  static constexpr int kComputeThreads = kBandStrips * 32;
-  static constexpr int kGatherThreads = kGeometry.num_threads() - kComputeThreads - 32;
-  static constexpr int kStagePanels = kGeometry.stage_panels();
-  static constexpr int kStageColumns = kStagePanels * kPanelColumns;
-  static constexpr int kNumStages = kGeometry.num_stages();
-  static constexpr int kPanelBytes = kGeometry.panel_bytes();
-  static constexpr int kStageBytes = kGeometry.stage_bytes();
-  static constexpr int kBarriersOffset = kGeometry.barriers_offset();
-  static constexpr int kWeightsOffset = kGeometry.weights_offset();
-  static constexpr bool kNeedsMoreRegisters = kRows > 128;
 
  public:
-  __device__ __forceinline__ Product(const ProductParams& p, std::byte* shared)
-      : p_(p),
-        shared_(shared),
-        weights_{shared_address(shared) + kBarriersOffset, p.num_slots},
-        inputs_{shared_address(shared) + kBarriersOffset + kMaxWeightSlots * 16, kNumStages} {}
+  using Block::Block;
 
-  __device__ __forceinline__ void run(uint64_t* stamp) {
-    const bool is_dense = p_.experts.tiles == nullptr;
-    if (threadIdx.x < kMaxWeightSlots + kNumStages) {
-      const uint32_t filled = weights_.barriers + threadIdx.x * 16;
-      const bool is_of_weights = threadIdx.x < kMaxWeightSlots;
-      const int num_copying_warps = is_of_weights ? 1 : kGatherThreads / 32;
-      barrier_init(filled, kIsHopper && (is_dense || is_of_weights) ? 1 : num_copying_warps * kCopyArrivalsPerWarp);
-      barrier_init(filled + 8, kBandStrips);
-      fence_async_shared();
-    }
-    __syncthreads();
-    let_next_kernel_start();
-
-    const int warp = uniform(threadIdx.x / 32);
-    if (warp < kBandStrips) {
-      if constexpr (kNeedsMoreRegisters) grow_registers<kRows <= 192 ? 192 : 208>();
-      wait_for_inputs(stamp);
-      compute(warp, threadIdx.x % 32);
-    } else {
-      if constexpr (kNeedsMoreRegisters) shrink_registers<kRows <= 192 ? 120 : 88>();
-      if (!is_dense) wait_for_inputs(nullptr);
-      if (warp == kBandStrips) {
-        if (!kIsHopper || threadIdx.x % 32 == 0) load_weights();
-      } else if (!is_dense || !kIsHopper) {
-        if (is_dense) wait_for_inputs(nullptr);
-        gather_inputs(threadIdx.x - kComputeThreads - 32, is_dense && !kIsHopper);
-      } else if constexpr (kIsHopper) {
-        if (threadIdx.x == kComputeThreads + 32) load_inputs();
-      }
+  __device__ __forceinline__ void run(int warp, int lane) {
+    Schedule<kRows> schedule(p_, shared_);
+    for (Piece piece; uniform(schedule.next(piece));) {
+      piece.make_uniform();
+      compute_piece(piece, schedule, warp, lane);
     }
   }
 
  private:
-  __device__ __forceinline__ void load_weights() {
-    [[maybe_unused]] uint64_t policy = 0;
-    if constexpr (kIsHopper) policy = cache_policy(/*read_once=*/p_.num_row_tiles <= 1);
-    Schedule<kRows> schedule(p_);
-    for (Piece piece; schedule.next(piece);) {
-      const PackedSegment& weights = p_.segments[piece.segment].weights;
-      const int num_bytes = block_bytes(weights.format);
-      const std::byte* source = weights.block(piece.stored_band, piece.first_span * span_blocks(weights.format));
-      for (int left = (piece.end_span - piece.first_span) * span_blocks(weights.format); left > 0; --left) {
-        const uint32_t slot = shared_address(shared_) + kWeightsOffset + weights_.index * p_.slot_bytes;
-        if (!target().has_async_copies() && left > 1)
-          prefetch_together(source + num_bytes, num_bytes, threadIdx.x % 32);
-        weights_.wait_emptied();
-        if constexpr (kIsHopper) {
-          barrier_expect(weights_.filled(), num_bytes);
-          bulk_copy(slot, source, num_bytes, weights_.filled(), policy);
-        } else {
-          copy_together<32, 12>(slot, source, num_bytes, threadIdx.x % 32);
-          barrier_arrive_after_copies(weights_.filled());
-        }
-        weights_.advance();
-        source += num_bytes;
+  __device__ __forceinline__ void compute_piece(const Piece& piece, const Schedule<kRows>& schedule, int warp,
+                                                int lane) {
+    const bool is_dense = p_.experts.tiles == nullptr;
+    const int weight_row = warp * kStripRows + lane / 4 * 2;
+    const PackedSegment& weights = p_.segments[piece.segment].weights;
+    float2 scales = is_dense ? load<float2>(weights.row_scales + piece.stored_band * kBandRows + weight_row) : float2{};
+    float sums[kRows / 2] = {};
+    with_format<kUsualFormats>(weights.format, [&](auto format) {
+      constexpr WeightFormat kFormat = decltype(format)::kValue;
+      if constexpr (kRows <= kInvariantRows || !kIsHopper) {
+        accumulate_by_warp<kFormat>(weights, piece.end_span - piece.first_span, warp, lane, sums);
+      } else {
+        accumulate_by_warpgroup<kFormat>(weights, piece.end_span - piece.first_span, warp, lane, sums);
       }
+    });
+    settle(sums);
+    if (piece.first_span > 0) return post_part(p_, warp, lane, sums);
+    if (piece.end_span < weights.num_spans) add_parts(p_, piece.tile, warp, lane, sums);
+    if (!is_dense) scales = load<float2>(schedule.dealt().row_scales + weight_row);
+    const ResultWriter writer(p_, piece, is_dense ? nullptr : schedule.dealt().pairs, warp, lane, scales);
+    if constexpr (kGeometry.stages_results()) {
+      writer.write_staged(sums, shared_ + kGeometry.results_offset());
+    } else {
+      writer.write(sums);
     }
-    if constexpr (!kIsHopper) wait_for_copies();
-  }
-
-  __device__ __forceinline__ void load_inputs() {
-    prefetch_tensor_map(&p_.input_map);
-    Schedule<kRows> schedule(p_);
-    Piece piece;
-    bool more = schedule.next(piece);
-    wait_for_inputs(nullptr);
-    for (; more; more = schedule.next(piece)) {
-      for (int column = piece.first_span * kSpanColumns; column < piece.end_span * kSpanColumns;
-           column += kStageColumns) {
-        inputs_.wait_emptied();
-        barrier_expect(inputs_.filled(), kStageBytes);
-#pragma unroll
-        for (int panel = 0; panel < kStagePanels; ++panel) {
-          box_copy(stage_address() + panel * kPanelBytes, &p_.input_map, column + panel * kPanelColumns,
-                   piece.first_row, inputs_.filled());
-        }
-        inputs_.advance();
-      }
-    }
-  }
-
-  // Rows past the tile's last keep stale values, which only reach sums that are never written out.
-  __device__ __forceinline__ void gather_inputs(int thread, bool is_dense) {
-    constexpr int kRowVectors = kStageColumns / 8;
-    constexpr int kRowsAtOnce = kGatherThreads / kRowVectors;
-    constexpr int kThreadRows = (kRows + kRowsAtOnce - 1) / kRowsAtOnce;
-    const int vector = thread % kRowVectors;
-    const int first_row = thread / kRowVectors;
-    Schedule<kRows> schedule(p_);
-    for (Piece piece; schedule.next(piece);) {
-      int input_rows[kThreadRows];
-#pragma unroll
-      for (int i = 0; i < kThreadRows; ++i) {
-        const int row = first_row + i * kRowsAtOnce;
-        input_rows[i] = row >= piece.num_rows ? -1
-                        : is_dense            ? piece.first_row + row
-                                              : p_.input_rows[piece.first_row + row];
-      }
-      const int num_inputs = p_.segments[piece.segment].num_inputs;
-#pragma unroll 1
-      for (int column = piece.first_span * kSpanColumns + vector * 8; column < piece.end_span * kSpanColumns;
-           column += kStageColumns) {
-        const bool present = column < num_inputs;
-        const auto* source = reinterpret_cast<const std::byte*>(p_.input + (present ? column : 0));
-        const uint32_t panel = stage_address() + vector / 8 * kPanelBytes;
-        inputs_.wait_emptied();
-#pragma unroll
-        for (int i = 0; i < kThreadRows; ++i) {
-          vector_copy_if(input_rows[i] >= 0, panel + panel_offset(first_row + i * kRowsAtOnce, vector % 8),
-                         source + int64_t{input_rows[i]} * p_.input_row_bytes, present);
-        }
-        barrier_arrive_after_copies(inputs_.filled());
-        inputs_.advance();
-      }
-    }
-    wait_for_copies();
-  }
-
-  __device__ __forceinline__ void compute(int warp, int lane) {
-    Schedule<kRows> schedule(p_);
-    for (Piece piece; uniform(schedule.next(piece));) {
-      piece.make_uniform();
-      const PackedSegment& weights = p_.segments[piece.segment].weights;
-      const auto scales =
-          load<float2>(weights.row_scales + (piece.stored_band * kBandStrips + warp) * kStripRows + lane / 4 * 2);
-      float sums[kRows / 2] = {};
-      with_format(weights.format, [&](auto format) {
-        constexpr WeightFormat kFormat = decltype(format)::kValue;
-        if constexpr (kRows <= kInvariantRows || !kIsHopper) {
-          accumulate_by_warp<kFormat>(weights, piece.end_span - piece.first_span, warp, lane, sums);
-        } else {
-          accumulate_by_warpgroup<kFormat>(weights, piece.end_span - piece.first_span, warp, lane, sums);
-        }
-      });
-      settle(sums);
-      const bool is_whole = piece.end_span - piece.first_span == weights.num_spans;
-      if (is_whole || join_parts(p_, piece, warp, lane, sums)) write_results(p_, piece, warp, lane, scales, sums);
+    if (kIsHopper && kGeometry.is_light() && p_.num_down_bands > 0 && piece.segment < kDownSegment) {
+      __syncwarp();
+      if (lane == 0) add_to_count(p_.experts.num_gated + piece.tile);
     }
   }
 
@@ -202,7 +90,6 @@ class Product {
         }
         multiply_chunk(operands, stage_address() + chunk % kStagePanels * kPanelBytes, lane,
                        kSumsSpansApart ? span_sums : sums);
-        // An arrival can overtake the warp's loads, and the copy engine would then too. So it waits for their results.
         static_assert(!kIsHopper || kRows <= 16, "these two sums must depend on every load");
         const bool signals = lane == 0 && (!kIsHopper || is_number(span_sums[0] + span_sums[kRows / 2 - 1]));
         if (chunk % kBlockChunks == kBlockChunks - 1) weights_.release(signals);
@@ -212,9 +99,6 @@ class Product {
       for (int i = 0; kSumsSpansApart && i < kRows / 2; ++i) sums[i] += span_sums[i];
     }
   }
-
-  // Always true of a sum, whose NaN has other bits; but the compiler cannot know that.
-  __device__ __forceinline__ static bool is_number(float sum) { return __float_as_uint(sum) != ~0U; }
 
   __device__ __forceinline__ static void multiply_chunk(const StepOperands (&operands)[kChunkSteps], uint32_t panel,
                                                         int lane, float (&sums)[kRows / 2]) {
@@ -285,33 +169,54 @@ class Product {
 
   __device__ __forceinline__ const std::byte* wait_strip(int offset_bytes) const {
     weights_.wait_filled();
-    return shared_ + kWeightsOffset + weights_.index * p_.slot_bytes + offset_bytes;
+    return shared_ + p_.weights_offset + weights_.index * p_.slot_bytes + offset_bytes;
   }
-
-  __device__ __forceinline__ uint32_t stage_address() const {
-    return shared_address(shared_) + inputs_.index * kStageBytes;
-  }
-
-  const ProductParams& p_;
-  std::byte* shared_;
-  Ring weights_;
-  Ring inputs_;
 };
 
+template <int kRows, bool kUsualFormats>
+__device__ __forceinline__ void run_product(const ProductParams& p, std::byte* shared, uint64_t* stamp) {
+  constexpr bool kIsHopper = target().is_hopper;
+  constexpr bool kNeedsMoreRegisters = kRows > 128;
+  const bool is_dense = p.experts.tiles == nullptr;
+  ProductLoader<kRows> loader(p, shared);
+  loader.init_barriers();
+  __syncthreads();
+  let_next_kernel_start();
+
+  const int warp = uniform(threadIdx.x / 32);
+  if (warp < kBandStrips) {
+    if constexpr (kNeedsMoreRegisters) grow_registers<kRows <= 192 ? 192 : 208>();
+    wait_for_inputs(stamp);
+    Multiplier<kRows, kUsualFormats>(p, shared).run(warp, threadIdx.x % 32);
+    return;
+  }
+  if constexpr (kNeedsMoreRegisters) shrink_registers<kRows <= 192 ? 120 : 88>();
+  if (!is_dense) wait_for_inputs(nullptr);
+  if (warp == kBandStrips) {
+    if (!kIsHopper || threadIdx.x % 32 == 0) loader.load_weights();
+  } else if (!is_dense || !kIsHopper) {
+    if (is_dense) wait_for_inputs(nullptr);
+    loader.gather_inputs(threadIdx.x - kFirstGatherThread, is_dense && !kIsHopper);
+  } else if constexpr (kIsHopper) {
+    if (threadIdx.x == kFirstGatherThread) loader.load_inputs();
+  }
+}
+
 // Two light blocks fit a multiprocessor's registers; up to 16 rows, so does a small kernel's beside them.
-template <int kRows>
+template <int kRows, bool kUsualFormats>
 __global__ void __maxnreg__(kRows > 64 || !target().has_async_copies() ? 168
                             : kRows <= 16                              ? 80
                                                                        : 96)
     product_kernel(const __grid_constant__ ProductParams p, uint64_t* stamp) {
   extern __shared__ __align__(1024) std::byte product_shared[];
   const EndStamp end_stamp(stamp);
-  if constexpr (ProductGeometry{kRows, target()}.exists()) Product<kRows>(p, product_shared).run(stamp);
+  if constexpr (ProductGeometry{kRows, target()}.exists() && (target().is_hopper || !kUsualFormats))
+    run_product<kRows, kUsualFormats>(p, product_shared, stamp);
 }
 
 template <int kRows>
-ProductKernel product_kernel_for() {
-  return product_kernel<kRows>;
+ProductKernel product_kernel_for(bool has_usual_formats) {
+  return has_usual_formats ? product_kernel<kRows, true> : product_kernel<kRows, false>;
 }
 
 }  // namespace outrider::kernels::cuda

@@ -143,6 +143,8 @@ class RowRanker {
 
   // The best `count` keys, best first. `count` is from 1 to kMaxRanked, and no more than the row has.
   __device__ const RankKey* rank_best(int count) const {
+    if (count <= num_ranked_) return shared_.ranked;
+    num_ranked_ = count;
     RankKey floor = find_good_slices(count);
     const auto collect = [&](RankKey key) {
       if (key < floor) return;
@@ -216,6 +218,7 @@ class RowRanker {
   RankShared& shared_;
   RankKey own_slice_best_;
   RankKey best_;
+  mutable int num_ranked_ = 0;
 };
 
 }  // namespace outrider::kernels::cuda

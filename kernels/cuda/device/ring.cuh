@@ -5,6 +5,10 @@
 
 namespace outrider::kernels::cuda {
 
+// A warp's arrival at a barrier can overtake its loads, and the copy engine would then too. So an arrival depends on
+// this test of a sum of them. It is always true, since arithmetic's NaN has other bits, but the compiler cannot know.
+__device__ __forceinline__ bool is_number(float sum) { return __float_as_uint(sum) != ~0U; }
+
 // One side's place in a ring of buffers, each with a barrier for "filled" and one for "emptied".
 struct Ring {
   uint32_t barriers;

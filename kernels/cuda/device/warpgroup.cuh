@@ -13,6 +13,11 @@ namespace outrider::kernels::cuda {
 
 inline constexpr int kWarpgroupThreads = 128;
 
+// __syncthreads for the calling warpgroup, on barriers from 8 up.
+__device__ __forceinline__ void sync_warpgroup() {
+  asm volatile("bar.sync %0, %1;" ::"r"(8 + threadIdx.x / kWarpgroupThreads), "n"(kWarpgroupThreads) : "memory");
+}
+
 // Products run in the background: begin, issue some, commit them as a group, and wait before touching their registers.
 __device__ __forceinline__ void begin_products() {
   if constexpr (target().is_hopper) asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

@@ -167,8 +167,8 @@ __device__ __forceinline__ int strip_bytes_of(const PackedSegment& segment) {
   return is_wide ? strip_bytes(WeightFormat::kWideTable4) : strip_bytes(kFormat);
 }
 
-// Calls `body` with the FormatTag of the Strip that reads `format`.
-template <typename Body>
+// Calls `body` with the FormatTag of the Strip that reads `format`. With kUsual, is_usual(format) holds.
+template <bool kUsual = false, typename Body>
 __device__ __forceinline__ void with_format(WeightFormat format, Body&& body) {
   // A switch reads a table in constant memory, and a miss there takes half a microsecond. So the usual formats are
   // tested one by one, in a way that the compiler cannot merge.
@@ -179,7 +179,7 @@ __device__ __forceinline__ void with_format(WeightFormat format, Body&& body) {
   };
   if (is(WeightFormat::kQ4_K)) return body(FormatTag<WeightFormat::kQ4_K>{});
   if (is(WeightFormat::kQ6_K)) return body(FormatTag<WeightFormat::kQ6_K>{});
-  if (is(WeightFormat::kHalf)) return body(FormatTag<WeightFormat::kHalf>{});
+  if (kUsual || is(WeightFormat::kHalf)) return body(FormatTag<WeightFormat::kHalf>{});
   if (is(WeightFormat::kQ8_0)) return body(FormatTag<WeightFormat::kQ8_0>{});
   if (is(WeightFormat::kMXFP4)) return body(FormatTag<WeightFormat::kMXFP4>{});
   switch (format) {
