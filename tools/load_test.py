@@ -27,12 +27,16 @@ def call(url: str, body: dict[str, Any] | None = None) -> Any:
         return json.load(reply)
 
 
+def plain_tokens(url: str) -> range:
+    vocab_size = call(f"{url}/v1/models")["data"][0]["meta"]["n_vocab"]
+    return range(FIRST_PLAIN_TOKEN, vocab_size * 9 // 10)
+
+
 def write_requests(path: Path, arguments: argparse.Namespace) -> None:
-    vocab_size = call(f"{arguments.url}/v1/models")["data"][0]["meta"]["n_vocab"]
-    plain_tokens = range(FIRST_PLAIN_TOKEN, vocab_size * 9 // 10)
+    choices = plain_tokens(arguments.url)
     with path.open("w") as file:
         for seed in range(arguments.requests):
-            tokens = random.Random(seed).choices(plain_tokens, k=arguments.prompt_tokens)
+            tokens = random.Random(seed).choices(choices, k=arguments.prompt_tokens)
             prompt = call(f"{arguments.url}/detokenize", {"tokens": tokens})["content"]
             print(json.dumps({"prompt": prompt, "output_tokens_count": arguments.output_tokens}), file=file)
 
