@@ -13,6 +13,7 @@ namespace {
 using Value = const FlagValue&;
 
 constexpr int kYearSeconds = 365 * 86400;
+constexpr int kMaxHttpThreads = 1024;
 
 // An unset shell variable in `--api-key "$KEY"` must not leave the server open.
 void append_items(Value list, std::vector<std::string>& items) {
@@ -103,7 +104,6 @@ void add_security_flags(FlagSet& flags, ServerSettings& settings) {
 }
 
 void add_limit_flags(FlagSet& flags, ServerSettings& settings) {
-  constexpr int kMaxHttpThreads = 1024;
   flags.begin_section("Limits");
   flags.add({"-to --timeout", "SECONDS", "LLAMA_ARG_TIMEOUT",
              "To read a body, or for a write to be taken (default 3600; 0 or -1 for a year)", [&](Value value) {

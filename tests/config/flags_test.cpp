@@ -107,6 +107,11 @@ TEST_CASE("underscores, a second dash and an equals sign are all understood") {
   CHECK(parsed.server.chat.template_variables == R"({"a_b":1})");
 }
 
+TEST_CASE("--threads-http is held to its limit") {
+  CHECK(Parsed("--threads-http 1024").server.num_http_threads == 1024);
+  CHECK(Parsed("--threads-http 5000").server.num_http_threads == 1024);
+}
+
 TEST_CASE("the server's flags reach their fields") {
   const Parsed parsed(
       "--host /run/a.sock --api-key 'k1, \"k,2\"' --api-key-file f --api-key-file g --api-prefix llm/ -to 30 "
