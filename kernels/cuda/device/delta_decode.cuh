@@ -84,7 +84,7 @@ class Convolution {
         own_(min(threadIdx.x * 2, kHeadChannels - 2)),
         taps_{head.conv_taps(own_)[0], head.conv_taps(own_)[1]} {
 #pragma unroll
-    for (int i = 0; i < kConvHistory; ++i) history_[i] = head.conv_input<uint32_t>(i - kConvHistory, own_);
+    for (int i = 0; i < kConvHistory; ++i) history_[i] = head.earlier_input(i, own_);
   }
 
   // Tokens go in groups without a branch, so a few past the run's end may be written.

@@ -88,16 +88,12 @@ class DeltaHead {
     return reinterpret_cast<__half*>(log() + op_.shape.max_drafts) + index * kHeadChannels + own;
   }
 
-  // The convolution's input, from own channel `own` on. Tokens count from the run's first, and go back into the
-  // history.
-  template <typename Vector>
-  __device__ __forceinline__ Vector conv_input(int token, int own) const {
-    if (token >= 0) return token < run_.num_rows ? load<Vector>(input_row(token) + channel(own)) : Vector{};
-    return run_.first_position == 0 ? Vector{}
-                                    : load<Vector>(history(token + kConvHistory + run_.num_accepted_drafts, own));
+  // One of the kConvHistory inputs before the run's first, for two channels from own channel `own` on.
+  __device__ __forceinline__ uint32_t earlier_input(int index, int own) const {
+    return run_.first_position == 0 ? 0 : load<uint32_t>(history(index + run_.num_accepted_drafts, own));
   }
 
-  // Where that is, for tokens from 0 on; those past the run's end repeat its last.
+  // The convolution's input for one of the run's tokens; those past its end repeat its last.
   __device__ __forceinline__ const __half* clamped_input(int token, int own) const {
     return input_row(min(token, run_.num_rows - 1)) + channel(own);
   }
