@@ -237,7 +237,7 @@ void launch_attention(StepContext& step, const AttentionOp& op) {
   const AttentionParams params = make_params(step, op);
   const int padded_head = params.page.padded_head;
   const bool attends = op.input.data != nullptr;
-  if (attends && step.sizes.num_rows <= kInvariantRows && suits_decode_kernel(op.shape, step.queue->target())) {
+  if (attends && uses_decode_kernel(step.sizes.num_rows, op.shape, step.queue->target())) {
     return (padded_head == 64    ? launch_decode<64>
             : padded_head == 128 ? launch_decode<128>
                                  : launch_decode<256>)(step, params);

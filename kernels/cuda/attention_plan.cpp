@@ -81,8 +81,8 @@ Splitter decode_splitter(const StepLayout& layout, const AttentionShape& shape, 
 // Larger steps have work enough to fill the card with fewer, longer splits.
 Splitter choose_splitter(const StepLayout& layout, const StepLimits& limits, const AttentionShape& shape,
                          int num_multiprocessors, Target target) {
+  if (uses_decode_kernel(layout.num_rows(), shape, target)) return decode_splitter(layout, shape, num_multiprocessors);
   if (layout.num_rows() <= kInvariantRows) {
-    if (suits_decode_kernel(shape, target)) return decode_splitter(layout, shape, num_multiprocessors);
     return shape.ring_window > 0 ? ring_splitter(shape, 2 * num_multiprocessors) : Splitter{};
   }
   const auto sum_short_runs = [&](auto term) {
@@ -214,9 +214,9 @@ class ListWriter {
 
 }  // namespace
 
-bool suits_decode_kernel(const AttentionShape& shape, Target target) {
-  return target.is_hopper && shape.head_size <= 256 && !is_quantized_cache(shape.key_type) &&
-         !is_quantized_cache(shape.value_type);
+bool uses_decode_kernel(int num_rows, const AttentionShape& shape, Target target) {
+  return num_rows <= kInvariantRows && target.is_hopper && shape.head_size <= 256 &&
+         !is_quantized_cache(shape.key_type) && !is_quantized_cache(shape.value_type);
 }
 
 int max_partial_rows(const StepLimits& limits, const AttentionShape& shape) {

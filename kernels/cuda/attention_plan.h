@@ -7,8 +7,8 @@
 
 namespace outrider::kernels::cuda {
 
-// Whether the decode kernel can take this shape's short runs. The flash kernel takes any.
-bool suits_decode_kernel(const AttentionShape& shape, Target target);
+// Whether a step of this many rows goes to the decode kernel. The flash kernel takes any other.
+bool uses_decode_kernel(int num_rows, const AttentionShape& shape, Target target);
 
 // The most that a step within the limits can need.
 int max_partial_rows(const StepLimits& limits, const AttentionShape& shape);

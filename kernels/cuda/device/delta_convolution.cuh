@@ -53,9 +53,9 @@ __device__ __forceinline__ void fetch_convolution(const DeltaHead& head, int par
               head.conv_taps(part * kDeltaHead + me.thread));
   const __half* earlier =
       first_token > 0 ? head.clamped_input(first_token - kConvHistory + group, own) : head.history(group, own);
-  vector_copy_if(
-      group<kConvHistory, shared_address(inputs.earlier) + me.thread * sizeof(uint4), earlier, first_token> 0 ||
-      head.has_history());
+  const bool has_earlier = first_token > 0 || head.has_history();
+  vector_copy_if(group < kConvHistory, shared_address(inputs.earlier) + me.thread * sizeof(uint4), earlier,
+                 has_earlier);
 }
 
 class TileConvolution {
