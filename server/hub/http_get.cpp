@@ -15,7 +15,7 @@ namespace {
 [[noreturn]] void throw_for_status(long status, bool has_token) {
   const std::string answer = "the hub answered HTTP " + std::to_string(status);
   if (status == 408 || status == 429 || status >= 500) throw TransientError(answer + "; try again later");
-  if (status == 404) throw HubError(answer + ", not found; check the repository's name");
+  if (status == 404) throw NotFoundError(answer + ", not found; check the repository's name");
   if (status != 401 && status != 403) throw HubError(answer);
   throw HubError(answer + "; check the repository's name, and if it is private or gated, " +
                  (has_token ? "that your token has access" : "set HF_TOKEN"));

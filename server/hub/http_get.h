@@ -16,6 +16,12 @@ class TransientError : public HubError {
   using HubError::HubError;
 };
 
+// The hub answered 404.
+class NotFoundError : public HubError {
+ public:
+  using HubError::HubError;
+};
+
 struct HttpRequest {
   std::string target;  // the path and query, after the endpoint
   int timeout_s = 0;   // the longest silence

@@ -10,6 +10,7 @@ namespace outrider::hub {
 namespace {
 
 using nlohmann::json;
+using FilesByPath = std::map<std::string, RemoteFile>;
 
 constexpr size_t kMaxReplyBytes = size_t{16} << 20;
 constexpr int kMaxPages = 100;  // of a thousand files each
@@ -41,13 +42,25 @@ std::string next_page_query(const std::string& link) {
   return link.substr(start, end - start);
 }
 
-void add_entry(const json& entry, Listing& listing) {
+void add_entry(const json& entry, FilesByPath& files) {
   if (entry.at("type") != "file") return;
   const bool is_large = entry.contains("lfs") && entry.at("lfs").is_object();
   const json& content = is_large ? entry.at("lfs") : entry;
   RemoteFile file{entry.at("path"), content.at("size"), content.at("oid")};
   if (!is_hex(file.hash, is_large ? kSha256Digits : kSha1Digits)) file.hash.clear();
-  if (is_safe_path(file.path)) listing.files[file.path] = file;
+  if (is_safe_path(file.path)) files[file.path] = file;
+}
+
+FilesByPath list_tree(const HubSettings& settings, const std::string& tree_route) {
+  FilesByPath files;
+  std::string query = "?recursive=true";
+  for (int page = 0; !query.empty(); ++page) {
+    if (page == kMaxPages) throw HubError("the repository has too many files to list");
+    const Reply reply = get_json(settings, tree_route + query);
+    for (const json& entry : reply.body) add_entry(entry, files);
+    query = next_page_query(reply.link);
+  }
+  return files;
 }
 
 }  // namespace
@@ -56,13 +69,11 @@ Listing list_repository(const HubSettings& settings, const std::string& repo) tr
   const std::string api = "/api/models/" + repo;
   Listing listing{.commit = get_json(settings, api + "/revision/main").body.at("sha")};
   if (!is_hex(listing.commit, kSha1Digits)) throw HubError(kStrangeReply);
-
-  std::string query = "?recursive=true";
-  for (int page = 0; !query.empty(); ++page) {
-    if (page == kMaxPages) throw HubError("the repository has too many files to list");
-    const Reply reply = get_json(settings, api + "/tree/" + listing.commit + query);
-    for (const json& entry : reply.body) add_entry(entry, listing);
-    query = next_page_query(reply.link);
+  try {
+    listing.files = list_tree(settings, api + "/tree/" + listing.commit);
+  } catch (const NotFoundError&) {
+    // Some mirrors list only branches. If main has moved since, the changed files fail the check of their hashes.
+    listing.files = list_tree(settings, api + "/tree/main");
   }
   return listing;
 } catch (const json::exception&) {

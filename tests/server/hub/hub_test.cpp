@@ -103,6 +103,15 @@ TEST_CASE_METHOD(HubFixture, "a download lands in huggingface_hub's layout, once
   CHECK(download_starts().empty());
 }
 
+TEST_CASE_METHOD(HubFixture, "a mirror need not list files by commit") {
+  hub.lists_only_branches = true;
+  hub.files = {{"a.gguf", "a"}, {"b.gguf", "b"}, {kModel, kWeights}};
+  const fs::path path = fetch();
+  CHECK(path == repo / "snapshots" / hub.commit / kModel);
+  CHECK(read_file(path) == kWeights);
+  CHECK_THROWS_WITH(fetch("owner/absent"), ContainsSubstring("check the repository's name"));
+}
+
 TEST_CASE_METHOD(HubFixture, "of a safetensors repository, only what is needed is fetched") {
   hub.files = {{"config.json", kConfig},
                {"tokenizer.json", "{}"},
@@ -175,9 +184,9 @@ TEST_CASE_METHOD(HubFixture, "the token goes to the endpoint and nowhere else") 
   settings.token = "secret";
   hub.files.insert({{"a.txt", "a"}, {"b.txt", "b"}});
   fetch();
-  CHECK_THROWS(fetch("owner/renamed"));  // only its first request is redirected
+  CHECK_THROWS(fetch("owner/renamed"));  // only its first request is redirected, and both listings fail
   const std::vector<MockRequest> to_hub = hub.server.take_requests();
-  CHECK(to_hub.size() == 7);
+  CHECK(to_hub.size() == 8);
   for (const MockRequest& request : to_hub) CHECK(request.authorization == "Bearer secret");
   const std::vector<MockRequest> elsewhere = hub.file_server.take_requests();
   REQUIRE(elsewhere.size() == 1);

@@ -100,12 +100,13 @@ MockReply MockHub::route(const MockRequest& request) const {
     if (path.ends_with(".json")) return download({path, "", request.first_byte});
     return {302, "moved", "Location: " + file_server.url() + path + "\r\n"};
   }
+  const std::string tree = "/api/models/owner/repo/tree/" + (lists_only_branches ? "main" : commit);
   MockReply reply{404};
   if (request.target == "/api/models/owner/renamed/revision/main") {
     reply = {307, "", "Location: /api/models/owner/repo/revision/main\r\n"};
   } else if (request.target == "/api/models/owner/repo/revision/main") {
     reply = {200, R"({"sha": ")" + commit + R"("})"};
-  } else if (request.target.starts_with("/api/models/owner/repo/tree/" + commit + "?recursive=true")) {
+  } else if (request.target.starts_with(tree + "?recursive=true")) {
     reply = list(std::stoul("0" + between(request.target, "cursor=", '&')));
   }
   edit_api_reply(reply);

@@ -57,6 +57,7 @@ class MockHub {
   std::function<void(MockReply&)> edit_api_reply = [](MockReply&) {};
   std::function<void(MockReply&)> edit_download = [](MockReply&) {};
   bool honours_ranges = true;
+  bool lists_only_branches = false;
 
   MockServer file_server{[this](const MockRequest& request) { return download(request); }};
   MockServer server{[this](const MockRequest& request) { return route(request); }};
