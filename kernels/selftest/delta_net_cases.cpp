@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cmath>
 
+#include "kernels/reference/math.h"
 #include "kernels/selftest/cases.h"
 #include "kernels/selftest/sequence_ops.h"
 
@@ -9,7 +11,33 @@ namespace {
 // The chunked form passes rounded values through several products in a row.
 constexpr Tolerance kDeltaNetTolerance = Tolerance{.fp32 = 1e-4, .fp16 = 8e-3}.unquantized();
 
-SequenceOp delta_net_op(Random& random, const DeltaNetShape& shape) {
+// Redraws a sequence's first row until each head's query and key are nearly orthogonal. The output is then small, and
+// rounding them to FP16 before their product would change it by a percent or more.
+void make_nearly_orthogonal(Random& random, const DeltaNetShape& shape, std::span<const float> conv_weight,
+                            std::span<float> row) {
+  const int size = shape.head_size;
+  const auto redraw = [&](int head) {
+    std::vector<float> values = random.activations(1, size).values;
+    const int first = head * size;
+    std::ranges::copy(values, row.begin() + first);
+    for (int i = 0; i < size; ++i) {
+      values[i] = reference::silu(values[i] * conv_weight[(first + i + 1) * shape.conv_taps - 1]);
+    }
+    return values;
+  };
+  const auto dot = [&](const auto& a, const auto& b) { return reference::dot(a.data(), b.data(), size); };
+  for (int head = 0; head < shape.num_key_heads; ++head) {
+    for (float cosine = 0; cosine < 0.001F || cosine > 0.002F;) {
+      const std::vector<float> query = redraw(head);
+      const std::vector<float> key = redraw(shape.num_key_heads + head);
+      cosine = std::abs(dot(query, key)) / std::sqrt(dot(query, query) * dot(key, key));
+    }
+  }
+}
+
+enum class FirstRow : uint8_t { kRandom, kNearlyOrthogonal };
+
+SequenceOp delta_net_op(Random& random, const DeltaNetShape& shape, FirstRow first_row = FirstRow::kRandom) {
   const std::vector<float> conv_weight = random.normals(shape.conv_channels() * shape.conv_taps, 0, 0.5F);
   const std::vector<float> decay_bias = random.normals(shape.num_value_heads, -1, 0.5F);
   const std::vector<float> norm_weight = random.normals(shape.head_size, 1, 0.2F);
@@ -32,7 +60,13 @@ SequenceOp delta_net_op(Random& random, const DeltaNetShape& shape) {
       rig.backend().delta_net(op);
     };
   };
-  return {shape.input_width(), shape.output_width(), {.delta_net = shape}, kDeltaNetTolerance, set_up};
+  SequenceOp result{shape.input_width(), shape.output_width(), {.delta_net = shape}, kDeltaNetTolerance, set_up};
+  if (first_row == FirstRow::kNearlyOrthogonal) {
+    result.edit_step_inputs = [=](Random& numbers, Table& inputs) {
+      make_nearly_orthogonal(numbers, shape, conv_weight, inputs.row(0));
+    };
+  }
+  return result;
 }
 
 }  // namespace
@@ -64,6 +98,11 @@ void add_delta_net_cases(std::vector<Case>& cases) {
   add("mixed-long", Size::kLarge, kGrouped, long_script());
   add("replayed", Size::kSmall, kUngrouped, replay_script(), Launch::kReplayed);
   add("32-sequences", Size::kLarge, kGrouped, crowd_script(32, 70));
+  cases.push_back({"delta-net/nearly-orthogonal", Size::kLarge, [=](Trial& trial) {
+                     const Script starts(6, {{{0, 17, true}}});
+                     check_script(trial, delta_net_op(trial.random(), kGrouped, FirstRow::kNearlyOrthogonal), starts,
+                                  Launch::kDirect);
+                   }});
   add_invariance("invariant-from-start", Size::kSmall, kUngrouped, 0);
   add_invariance("invariant", Size::kLarge, kGrouped, 58);
   add_rounds("alone", Size::kSmall, kUngrouped, kMaxDrafts, rounds_script(1, kMaxDrafts, 1), Launch::kDirect);

@@ -99,6 +99,7 @@ void check_steps(Trial& trial, const SequenceOp& op, const Script& script, Launc
   Player reference(reference_rig, op, plan, launch);
   for (size_t i = 0; i < script.size(); ++i) {
     inputs.push_back(trial.random().activations(plan.layouts[i].num_rows(), op.input_width));
+    if (op.edit_step_inputs) op.edit_step_inputs(trial.random(), inputs[i]);
     expected.push_back(reference.play(plan.layouts[i], inputs[i], script[i].checked));
   }
   trial.for_each_subject([&](Rig& rig, Verdict& verdict) {

@@ -15,6 +15,7 @@ struct SequenceOp {
   StepLimits shapes;  // only the op's own shape is set
   Tolerance tolerance;
   std::function<SequenceCall(Rig& rig, int num_slots, int num_pages)> set_up;
+  std::function<void(Random&, Table&)> edit_step_inputs;  // optional; the inputs are random otherwise
 };
 
 void check_script(Trial& trial, const SequenceOp& op, const Script& script, Launch launch);

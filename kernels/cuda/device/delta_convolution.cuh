@@ -17,6 +17,11 @@ struct ConvolutionInputs {
   uint4 earlier[kConvHistory][kHeadVectors];
 };
 
+// One token's query or key.
+struct UnroundedHead {
+  float4 quads[kDeltaHead / 4];
+};
+
 // Where the thread's token number i lies in the tile.
 class ConvolvedRows {
  public:
@@ -75,9 +80,10 @@ class TileConvolution {
     sync_warpgroup();  // the neighbour's inputs may now be overwritten
   }
 
-  // If it `copies`, it also writes the tile to `copy`. The loop stays rolled, so that the kernel fits the instruction
-  // cache.
-  __device__ __forceinline__ void run(bool normalizes, float epsilon, std::byte* copy, bool copies) {
+  // If it `normalizes`, it also leaves the first token unrounded in `first_token`. If it `copies`, it also writes the
+  // tile to `copy`. The loop stays rolled, so that the kernel fits the instruction cache.
+  __device__ __forceinline__ void run(bool normalizes, float epsilon, UnroundedHead& first_token, std::byte* copy,
+                                      bool copies) {
 #pragma unroll 1
     for (int first = 0; first < kConvolvedRows; first += 2) {
       float y[2][8];
@@ -90,6 +96,11 @@ class TileConvolution {
                                  rsqrtf(lanes_sum<kHeadVectors>(sum_of_squares(y[1])) + epsilon)};
 #pragma unroll
         for (int i = 0; i < 16; ++i) y[i / 8][i % 8] *= scales[i / 8];
+        const int thread = Member::anew().thread;
+        if (first == 0 && thread < kHeadVectors) {
+          first_token.quads[2 * thread] = {y[0][0], y[0][1], y[0][2], y[0][3]};
+          first_token.quads[2 * thread + 1] = {y[0][4], y[0][5], y[0][6], y[0][7]};
+        }
       }
 #pragma unroll
       for (int i = 0; i < 2; ++i) {

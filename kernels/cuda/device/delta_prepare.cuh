@@ -17,7 +17,8 @@ struct alignas(16) PrepareShared {
     SolveShared solve;
   };
   ConvolutionInputs convolutions[2];
-  int next_tasks[2];  // used in turn
+  UnroundedHead first_token[2];  // the query and the key
+  int next_tasks[2];             // used in turn
 };
 
 __host__ __device__ constexpr int preparer_shared_bytes(const DeltaNetShape& shape) {
@@ -78,7 +79,7 @@ class PrepareTask {
 #pragma unroll 1
     for (int i = 0; i < num_tiles; ++i) {
       TileConvolution(Member::anew(), tile_of(shared_.tiles, i), shared_.convolutions[i])
-          .run(takes_keys_, p_.op.epsilon, destination(i), !kSendsInBulk);
+          .run(takes_keys_, p_.op.epsilon, shared_.first_token[i], destination(i), !kSendsInBulk);
     }
     if (takes_keys_ || kSendsInBulk) {
       fence_async_shared();
@@ -129,6 +130,17 @@ class PrepareTask {
   }
   __device__ __forceinline__ ChunkGates& gates(int i) const { return reinterpret_cast<ChunkGates*>(&shared_ + 1)[i]; }
 
+  // A sequence's first output is q.k times v and nothing else. If q.k nearly cancels, the gated norm magnifies the
+  // rounding of q and k to several percent, so this one product is made in FP32.
+  __device__ __forceinline__ void refine_first_dot(float (&query_dots)[32]) const {
+    static_assert(kDeltaHead / 4 == 32, "a quad for each lane");
+    const Member me = Member::anew();
+    const float4 q = shared_.first_token[0].quads[me.lane()];
+    const float4 k = shared_.first_token[1].quads[me.lane()];
+    const float dot = lanes_sum<32>(q.x * k.x + q.y * k.y + q.z * k.z + q.w * k.w);
+    if (me.thread == 0) query_dots[0] = dot;
+  }
+
   __device__ __forceinline__ void solve() const {
     const SharedOperand keys(shared_address(shared_.tiles.keys));
     float key_dots[32] = {};
@@ -142,6 +154,7 @@ class PrepareTask {
     wait_products<0>();
     pin(key_dots);
     pin(query_dots);
+    refine_first_dot(query_dots);
     uint32_t packed_query_dots[4][4];
     sums_to_operands(query_dots, packed_query_dots);
     if constexpr (kSendsInBulk) wait_for_store_reads();
