@@ -51,12 +51,13 @@ def run_guidellm(folder: Path, arguments: argparse.Namespace) -> list[dict[str, 
     }
     options = {
         "backend": {"kind": "openai_http", **backend},
-        "profile": {"kind": "concurrent", "streams": arguments.streams},
+        "profile": {"kind": "concurrent"},
         "constraint": {"kind": "max_duration", "seconds": arguments.seconds},
         "data": {"kind": "json_file", "path": str(folder / "requests.jsonl")},
         "output": {"kind": "json", "path": str(folder / "results.json")},
     }
     flags = [word for name, value in options.items() for word in (f"--{name}", json.dumps(value))]
+    flags += ["--override", "profile.streams", ",".join(map(str, arguments.streams))]
     subprocess.run([sys.executable, "-m", "guidellm", "run", "--disable-console", *flags], check=True)
     benchmarks: list[dict[str, Any]] = json.loads((folder / "results.json").read_text())["benchmarks"]
     return benchmarks
