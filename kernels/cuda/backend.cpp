@@ -208,7 +208,8 @@ class CudaBackend final : public CudaSizes<Backend>, public LastingState {
     choose_device();
     PlanStaging& staging = plan_stagings_[num_steps_++ % plan_stagings_.size()];
     check(cudaEventSynchronize(staging.copied.get()), "running a step");
-    write_step_plan(layout, step_.limits, properties_.multiProcessorCount, queue_.target(), staging.plan);
+    const int attention_multiprocessors = std::max(1, num_multiprocessors() * step_.tuning.attention_percent / 100);
+    write_step_plan(layout, step_.limits, attention_multiprocessors, queue_.target(), staging.plan);
     const auto* end = reinterpret_cast<const std::byte*>(staging.plan.pages + layout.pages.size());
     launch_copy(queue_, step_.plan.counts, staging.bytes.get(), end - staging.bytes.get());
     queue_.fence();  // kernels read the plan before they wait for their inputs

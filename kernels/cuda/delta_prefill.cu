@@ -25,10 +25,11 @@ DeltaScratch carve(const StepLimits& limits, Carver& carver) {
 
 // A scan block needs a multiprocessor for as long as its run lasts. If those are few, the first kernel leaves them
 // free.
-int num_prepare_blocks(const Queue& queue, int num_tasks, int num_scan_blocks) {
-  if (!queue.target().is_hopper) return num_tasks;
-  const int num_multiprocessors = queue.num_multiprocessors();
-  return std::min(num_tasks, num_multiprocessors - (2 * num_scan_blocks <= num_multiprocessors ? num_scan_blocks : 0));
+int num_prepare_blocks(const StepContext& step, int num_tasks, int num_scan_blocks) {
+  if (!step.queue->target().is_hopper) return num_tasks;
+  const int num_multiprocessors = step.queue->num_multiprocessors();
+  const int num_reserved = 2 * num_scan_blocks <= num_multiprocessors ? num_scan_blocks : 0;
+  return std::min({num_tasks, num_multiprocessors - num_reserved, std::max(1, step.tuning.delta_prepare_blocks)});
 }
 
 }  // namespace
@@ -51,7 +52,7 @@ void launch_delta_prefill(StepContext& step, const DeltaNetOp& op) {
   DeltaPrefillParams params{op, step.plan, carve(step.limits, carver), step.delta_counters};
   params.num_tasks = step.sizes.num_chunks * params.tasks_per_chunk();
   const dim3 scan_blocks(op.shape.num_value_heads, step.sizes.num_long_runs);
-  const dim3 prepare_blocks(num_prepare_blocks(queue, params.num_tasks, scan_blocks.x * scan_blocks.y));
+  const dim3 prepare_blocks(num_prepare_blocks(step, params.num_tasks, scan_blocks.x * scan_blocks.y));
   queue.launch("delta prepare", prepare_kernel,
                {prepare_blocks, num_preparers(running) * kWarpgroupThreads,
                 num_preparers(running) * preparer_shared_bytes(op.shape)},

@@ -131,7 +131,7 @@ void launch_experts(StepContext& step, const ExpertsOp& op) {
   Carver carver(step.scratch);
   const Scratch scratch = carve(step.limits, carver);
   const int num_rows = step.sizes.num_rows;
-  const int tile_rows = expert_tile_rows(num_rows, shape, step.queue->target());
+  const int tile_rows = expert_tile_rows(step, shape);
   const auto* input = static_cast<const __half*>(op.stream.normed.data);
 
   const Router router{op.expert_scales, shape.num_experts, shape.num_used, pairs_per_row(shape)};

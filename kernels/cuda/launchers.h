@@ -70,7 +70,7 @@ KernelWork expert_work(const ExpertProduct& product, const ExpertsShape& shape, 
 // For the profiler: "product 5120 x 17408 gated Q4_K".
 std::string describe_product(const MatrixSpec& spec);
 
-int expert_tile_rows(int num_rows, const ExpertsShape& shape, Target target);
+int expert_tile_rows(const StepContext& step, const ExpertsShape& shape);
 void launch_expert_product(StepContext& step, const ExpertProduct& product, const ExpertWork& work, int tile_rows);
 // Both, in one launch where that is faster.
 void launch_expert_products(StepContext& step, const ExpertProduct& gate_up, const ExpertProduct& down,

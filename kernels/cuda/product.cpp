@@ -55,12 +55,11 @@ int paired_shared_bytes(const Queue& queue) {
 
 // The height that wastes least on padding, counting a tile's fixed cost as some rows' worth. Tiles too few for half the
 // card count as that many, which gives a narrow matrix such as a router lower ones.
-int dense_tile_rows(int num_rows, int num_bands, const Queue& queue) {
-  constexpr int kFixedCostRows = 32;
+int dense_tile_rows(int num_rows, int num_bands, const Queue& queue, int fixed_cost_rows) {
   const TileKernels kernels = kernels_for(queue.target());
   const int min_tiles = num_rows > kernels.back().num_rows ? queue.num_multiprocessors() / 2 : 0;
   const auto cost = [&](const TileKernel& tile) {
-    return std::max(min_tiles, num_bands * ceil_div(num_rows, tile.num_rows)) * (tile.num_rows + kFixedCostRows);
+    return std::max(min_tiles, num_bands * ceil_div(num_rows, tile.num_rows)) * (tile.num_rows + fixed_cost_rows);
   };
   const std::span candidates(&kernel_for_at_least(kernels, std::min(num_rows, 64)), std::to_address(kernels.end()));
   return std::ranges::min(candidates, {}, cost).num_rows;
@@ -192,8 +191,8 @@ size_t product_mail_vectors(int max_rows, int num_multiprocessors) {
 void launch_product(StepContext& step, const Matrix& matrix, const float* bias, const void* input, int num_rows,
                     const ProductOutput& output) {
   const MatrixSpec& spec = matrix.spec();
-  const int tile_rows =
-      dense_tile_rows(num_rows, ceil_div(spec.num_outputs() * (spec.gated ? 2 : 1), kBandRows), *step.queue);
+  const int tile_rows = dense_tile_rows(num_rows, ceil_div(spec.num_outputs() * (spec.gated ? 2 : 1), kBandRows),
+                                        *step.queue, step.tuning.tile_cost_rows);
   for (int pass = 0; pass < num_passes(&matrix); ++pass) {
     ProductParams params{.input = static_cast<const __half*>(input),
                          .input_row_bytes = spec.num_inputs * static_cast<int>(sizeof(__half))};
@@ -227,12 +226,12 @@ void launch_product(StepContext& step, const Matrix& matrix, const float* bias, 
 }
 
 // Room for somewhat more pairs than an expert gets on average, so that most experts' weights are read once.
-int expert_tile_rows(int num_rows, const ExpertsShape& shape, Target target) {
+int expert_tile_rows(const StepContext& step, const ExpertsShape& shape) {
+  const int num_rows = step.sizes.num_rows;
   const int mean_pairs = ceil_div(num_rows * shape.num_used, shape.num_experts);
-  return kernel_for_at_least(
-             kernels_for(target),
-             std::min(num_rows, mean_pairs + std::max(mean_pairs / 4, std::min(mean_pairs / 2 + 6, 16))))
-      .num_rows;
+  const int usual_rows = mean_pairs + std::max(mean_pairs / 4, std::min(mean_pairs / 2 + 6, 16));
+  const int wanted_rows = std::min(num_rows, usual_rows * step.tuning.expert_rows_percent / 100);
+  return kernel_for_at_least(kernels_for(step.queue->target()), wanted_rows).num_rows;
 }
 
 namespace {

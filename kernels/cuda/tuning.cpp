@@ -18,7 +18,11 @@ Tuning Tuning::from_environment() {
                                            {"guesses", &tuning.guesses},
                                            {"prefetched_tiles", &tuning.prefetched_tiles},
                                            {"paired_matrix_mib", &tuning.paired_matrix_mib},
-                                           {"cached_input_mib", &tuning.cached_input_mib}};
+                                           {"cached_input_mib", &tuning.cached_input_mib},
+                                           {"tile_cost_rows", &tuning.tile_cost_rows},
+                                           {"expert_rows_percent", &tuning.expert_rows_percent},
+                                           {"attention_percent", &tuning.attention_percent},
+                                           {"delta_prepare_blocks", &tuning.delta_prepare_blocks}};
   const char* text = std::getenv("OUTRIDER_CUDA_TUNING");
   std::istringstream pairs(text != nullptr ? text : "");
   for (std::string pair; std::getline(pairs, pair, ',');) {

@@ -14,7 +14,8 @@ class CostCounter {
       : model_(model),
         plan_(plan),
         shape_(shape),
-        num_rows_(static_cast<double>(shape.num_runs) * shape.rows_per_run) {}
+        num_rows_(static_cast<double>(shape.num_runs) * shape.rows_per_run + shape.num_drafts),
+        rows_per_run_(shape.rows_per_run + shape.num_drafts / shape.num_runs) {}
 
   StepCost count() {
     for (const LayerDescription& layer : model_.layers) {
@@ -26,7 +27,7 @@ class CostCounter {
       }
     }
     if (model_.layer_inputs) add_product(model_.layer_inputs->projection.matrix, num_rows_);
-    add_product(model_.head.matrix, shape_.num_runs);
+    add_product(model_.head.matrix, shape_.num_runs + shape_.num_drafts);
     return cost_;
   }
 
@@ -47,12 +48,12 @@ class CostCounter {
     const size_t page_bytes =
         block.has_ring() ? plan_.slots.layer_bytes / kernels::ring_pages(block.shape) : plan_.pages.layer_bytes;
     const double token_bytes = static_cast<double>(page_bytes) / kernels::kPageTokens;
-    const int num_keys = shape_.first_position + shape_.rows_per_run;
+    const int num_keys = shape_.first_position + rows_per_run_;
     const int window = block.has_ring() ? block.shape.ring_window : num_keys;
     double mean_keys = 0;
     for (int seen = shape_.first_position + 1; seen <= num_keys; ++seen) mean_keys += std::min(seen, window);
-    mean_keys /= shape_.rows_per_run;
-    cost_.num_bytes += token_bytes * shape_.num_runs * std::min(num_keys, window + shape_.rows_per_run - 1);
+    mean_keys /= rows_per_run_;
+    cost_.num_bytes += token_bytes * shape_.num_runs * std::min(num_keys, window + rows_per_run_ - 1);
     cost_.num_flops += 4 * num_rows_ * mean_keys * block.shape.output_width();
   }
 
@@ -82,6 +83,7 @@ class CostCounter {
   const Plan& plan_;
   StepShape shape_;
   double num_rows_;
+  int rows_per_run_;  // drafts included, rounded down
   StepCost cost_;
 };
 

@@ -12,7 +12,7 @@ struct StepCost {
   double num_flops = 0;  // of matrix products and attention
 };
 
-// Rows are taken to choose their experts uniformly.
+// Rows are taken to choose their experts uniformly. Verifying drafts counts; the drafter's own work does not.
 StepCost step_cost(const engine::ModelDescription& model, const engine::Plan& plan, engine::StepShape shape);
 
 // Whichever of memory and arithmetic takes longer; 0 if the device knows neither of its peaks.

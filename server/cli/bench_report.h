@@ -29,7 +29,7 @@ struct RateResult {
 };
 
 struct ProfileResult {
-  std::string test;  // "prefill", "decode", "draft" (the drafter alone) or "round" (drafter and verification)
+  std::string test;  // "prefill", "decode", "verify", "draft" (the drafter alone) or "round" (those two together)
   int num_rows = 0;
   int cached_tokens = 0;                     // of each sequence, before the step
   double step_seconds = 0;                   // as steps really run, without the profiler

@@ -201,7 +201,6 @@ ProfileResult profile(LoadedModel& model, const char* test, StepShape shape, con
                        .num_rows = shape.num_runs * shape.rows_per_run + shape.num_drafts,
                        .cached_tokens = shape.first_position,
                        .step_seconds = mean_seconds(static_cast<int>(num_steps)),
-                       .limit_seconds = shape.num_drafts == 0 ? limit_seconds(model, model.backend->info(), shape) : 0,
                        .kernels = model.backend->profile([&] { run(1); })};
   std::ranges::stable_sort(result.kernels, std::greater(), &kernels::KernelTime::seconds);
   return result;
@@ -209,15 +208,18 @@ ProfileResult profile(LoadedModel& model, const char* test, StepShape shape, con
 
 ProfileResult profile_step(LoadedModel& model, StepShape shape) {
   const Rehearsal rehearsal(shape, bench_sampling(), model.info.vocab_size, model.caches);
-  return profile(model, shape.rows_per_run > 1 ? "prefill" : "decode", shape,
-                 [&](int num_steps) { rehearsal.run(model.stepper, num_steps); });
+  const char* test = shape.num_drafts > 0 ? "verify" : shape.rows_per_run > 1 ? "prefill" : "decode";
+  ProfileResult result = profile(model, test, shape, [&](int num_steps) { rehearsal.run(model.stepper, num_steps); });
+  result.limit_seconds = limit_seconds(model, model.backend->info(), shape);
+  return result;
 }
 
-// The drafter's passes alone, and then with their verification. `shape` is that of a plain decode step.
+// Verification alone, the drafter's passes alone, and then both. `shape` is that of a plain decode step.
 void profile_round(LoadedModel& model, StepShape shape, int length, BenchReport& report) {
   const kernels::StepLimits& limits = model.plan.limits;
   shape.num_drafts = std::min(shape.num_runs * length, limits.max_outputs - shape.num_runs);
   if (shape.num_drafts == 0) return;
+  report.add(profile_step(model, shape));
   const Rehearsal rehearsal(shape, bench_sampling(), model.info.vocab_size, model.caches);
   if (model.drafter->info().is_on_device) {
     report.add(profile(model, "draft", shape, [&](int num_steps) {

@@ -231,4 +231,15 @@ def test_bench_compares_drafting_on_and_off(dense):
     plain, drafted = (line for line in lines if line.get("test") == "decode")
     assert "acceptance" not in plain and 0 < drafted["acceptance"] < 1 and 2.5 < drafted["mean_length"] <= 3
     assert drafted["speed_up"] == pytest.approx(drafted["tokens_per_second"] / plain["tokens_per_second"])
-    assert [line["rows"] for line in lines if line.get("profile") == "round"] == [4, 8]
+    for step in ("verify", "round"):
+        assert [line["rows"] for line in lines if line.get("profile") == step] == [4, 8]
+
+
+def test_bench_profiles_every_step_again_under_each_variant(dense):
+    sizes = ["--prompts", 20, "--clients", 0, "--n-predict", 8, "-ub", 32, "-t", 1]
+    result = run("bench", "-m", dense.folder / "plain.gguf", *sizes, "--variants", "chains=0 guesses=0", "--json")
+    assert result.returncode == 0, result.stderr
+    lines = [json.loads(line) for line in result.stdout.splitlines()]
+    steps = ["decode", "prefill"]
+    names = [name for line in lines if (name := line.get("profile", line.get("variant")))]
+    assert names == [*steps, "chains=0", *steps, "guesses=0", *steps]

@@ -227,6 +227,10 @@ TEST_CASE("a step's cost counts the weights it touches, its caches and its produ
   const cli::StepCost cost = cli::step_cost(model->description, model->plan, {1, 1, 99});
   CHECK(cost.num_bytes == Approx(4 * weights + 2 * 100 * 2 * 16 * 2));
   CHECK(cost.num_flops == Approx(2 * weights + 2 * 100 * 4 * 32));
+  // With one draft, two rows touch three of the four experts on average, and both reach the head.
+  const cli::StepCost verified = cli::step_cost(model->description, model->plan, {1, 1, 99, 1});
+  CHECK(verified.num_bytes == Approx(4 * (weights + 2 * expert) + 2 * 101 * 2 * 16 * 2));
+  CHECK(verified.num_flops == Approx(2 * 2 * weights + 2 * (100 + 101) * 4 * 32));
   CHECK(cli::least_seconds({6, 8}, {.peak_bytes_per_second = 2, .peak_flops = 4}) == 3);
   CHECK(cli::least_seconds({6, 8}, {}) == 0);
 }

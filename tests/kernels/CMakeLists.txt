@@ -1,5 +1,6 @@
 outrider_test(kernels_test
   SOURCES dequantize_test.cpp drafting_test.cpp host_test.cpp quantize_test.cpp sampling_test.cpp selftest_test.cpp
+          tuning_test.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/tuning.cpp
   LIBRARIES outrider_selftest outrider_tool_kernels)
 
 # The linker keeps one copy of a weak function, so one compiled for AVX-512 could end up running on any processor.
