@@ -60,7 +60,9 @@ class CostCounter {
   void add(const DeltaNetBlock& block) {
     add_product(block.input.matrix, num_rows_);
     add_product(block.output.matrix, num_rows_);
-    cost_.num_bytes += 2.0 * shape_.num_runs * static_cast<double>(plan_.slots.layer_bytes);
+    // The matrices alone: a slot also has room for the longest draft, which few steps touch.
+    const double head_bytes = static_cast<double>(block.shape.head_size) * block.shape.head_size * sizeof(float);
+    cost_.num_bytes += 2.0 * shape_.num_runs * block.shape.num_value_heads * head_bytes;
   }
 
   void add(const DenseBlock& block) {
