@@ -7,12 +7,16 @@
 namespace outrider::speculative {
 namespace {
 
-// Weights count drafts. The first guess is hopeful but light, and fades like any other count.
+// Weights count drafts. The first guess is hopeful, and fades like any other count. It outweighs a short run of bad
+// luck, since drafts that were given up are seldom probed. Where a grammar steers, rejections are no luck, and it gives
+// way at once.
 constexpr float kFirstGuess = 0.75F;
-constexpr float kFirstGuessWeight = 3;
-constexpr float kPositionWeight = 40;  // of the position before, in a position's rate
-constexpr float kDrafterWeight = 16;   // of the drafter's rates, in a sequence's
-constexpr float kMinKeptWeight = 6;    // a long spell without drafts fades the totals no further
+constexpr float kFirstGuessWeight = 20;
+constexpr float kSteeredGuessWeight = 3;
+constexpr float kConfidenceWeight = 3;  // of a confidence itself, against the line
+constexpr float kPositionWeight = 40;   // of the position before, in a position's rate
+constexpr float kDrafterWeight = 32;    // of the drafter's rates, in a sequence's
+constexpr float kMinKeptWeight = 6;     // a long spell without drafts fades the totals no further
 constexpr float kFade = 1 - 1.0F / 96;
 constexpr float kMaxChance = 0.995F;
 
@@ -54,14 +58,14 @@ double AcceptanceModel::Line::slope() const {
 
 float AcceptanceModel::Line::at(float confidence) const {
   // As if a few drafts of this very confidence had been accepted at just that rate.
-  const double mean_x = (x + kFirstGuessWeight * confidence) / (n + kFirstGuessWeight);
-  const double mean_y = (y + kFirstGuessWeight * confidence) / (n + kFirstGuessWeight);
+  const double mean_x = (x + kConfidenceWeight * confidence) / (n + kConfidenceWeight);
+  const double mean_y = (y + kConfidenceWeight * confidence) / (n + kConfidenceWeight);
   return std::clamp(static_cast<float>(mean_y + slope() * (confidence - mean_x)), 0.0F, kMaxChance);
 }
 
 AcceptanceModel::AcceptanceModel(int max_runs, bool is_for_steered)
     : is_for_steered_(is_for_steered), records_(max_runs) {
-  totals_.add(0, kFirstGuessWeight, kFirstGuess);
+  totals_.add(0, is_for_steered ? kSteeredGuessWeight : kFirstGuessWeight, kFirstGuess);
   update_rates();
 }
 

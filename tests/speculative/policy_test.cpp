@@ -263,6 +263,19 @@ TEST_CASE("a run of bad luck does not end drafts that gain a little") {
   CHECK(total_rate(-1) / total_rate(4) > 0.97);
 }
 
+// Probes are rare, so drafts that are given up on a few counts stay off for whole replies.
+TEST_CASE("bad luck in a server's first rounds seldom costs a reply its drafts") {
+  constexpr int kNumRuns = 200;
+  const Scene scene{kChained, true, 1, constant(0.69)};
+  int num_given_up = 0;
+  for (int seed = 0; seed < kNumRuns; ++seed) {
+    Simulation simulation(scene, -1, seed);
+    simulation.run();
+    num_given_up += simulation.num_rounds < kNumTokens / 10 ? 1 : 0;
+  }
+  CHECK(num_given_up < kNumRuns / 20);
+}
+
 TEST_CASE("acceptance that falls with depth gives shorter drafts") {
   const Scene scene{kDense, false, 1, [](int position, uint64_t, std::mt19937&) { return position < 3 ? 0.95 : 0.1; }};
   CHECK(mean_rate(scene, -1, 4096) / mean_rate(scene, 3, 4096) > 0.95);
