@@ -77,7 +77,8 @@ void log_outcome(const LoadedModel& model, const config::EngineSettings& setting
   if (const std::string& sacrifice = model.deployment.fit.sacrifice; !sacrifice.empty()) {
     spdlog::warn(concat("the defaults do not fit the memory at hand, so this runs with ", sacrifice));
   }
-  if (plan.snapshots.num_items == 0 && (model.description.delta_net || plan.slots.holds_rings)) {
+  const bool wants_snapshots = settings.memory.snapshots_per_sequence != 0;
+  if (wants_snapshots && plan.snapshots.num_items == 0 && (model.description.delta_net || plan.slots.holds_rings)) {
     spdlog::warn(concat("there is no room for snapshots of ",
                         plan.slots.holds_rings ? "the attention windows" : "recurrent state",
                         ", so prompts are not reused"));

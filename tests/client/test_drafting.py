@@ -243,3 +243,4 @@ def test_bench_profiles_every_step_again_under_each_variant(dense):
     steps = ["decode", "prefill"]
     names = [name for line in lines if (name := line.get("profile", line.get("variant")))]
     assert names == [*steps, "chains=0", *steps, "guesses=0", *steps]
+    assert "no room" not in result.stderr  # it asks for no snapshots
